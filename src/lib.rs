@@ -1,0 +1,3 @@
+//! Leat: a message broker with Kafka's model on a shard-per-core engine, and its client.
+
+pub mod error;
