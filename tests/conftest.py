@@ -1,0 +1,123 @@
+"""Brokers for the tests. With `--broker kafka` the same scenarios run against Apache Kafka."""
+
+import contextlib
+import itertools
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from brokers import JVM_QUICK_START, ROOT, Kafka, Leat
+from support.calls import Client
+
+
+class SmallLeat(Leat):
+    """Two shards on any machine, so that requests cross between them."""
+
+    def __init__(self, directory, settings=(), **options):
+        settings = {"shards": 2, "memory": "256MiB", **dict(settings)}
+        super().__init__(directory, settings=settings, **options)
+
+
+class PromptKafka(Kafka):
+    """Kafka without the pauses that would make a test wait for minutes."""
+
+    jvm_options = JVM_QUICK_START
+
+    def __init__(self, directory):
+        settings = {
+            "group.initial.rebalance.delay.ms": 0,
+            "offsets.topic.num.partitions": 1,
+            "log.initial.task.delay.ms": 100,
+            "log.retention.check.interval.ms": 500,
+            "log.segment.delete.delay.ms": 100,
+            "log.cleaner.backoff.ms": 500,
+        }
+        super().__init__(directory, settings=settings)
+
+
+BROKERS = {"leat": SmallLeat, "kafka": PromptKafka}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--broker", choices=BROKERS, default="leat", help="the broker under test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.broker != "leat":
+        for item in items:
+            if "new_leat" in item.fixturenames:
+                item.add_marker(pytest.mark.leat_only)
+            if item.get_closest_marker("leat_only"):
+                item.add_marker(pytest.mark.skip(reason="a promise of Leat's own"))
+
+
+@contextlib.contextmanager
+def scratch_directory():
+    """A directory on the checkout's disk, since /tmp is often tmpfs, which has no direct I/O."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix="test-", dir=ROOT / "target"))
+    try:
+        yield directory
+    finally:
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def scratch():
+    with scratch_directory() as directory:
+        yield directory
+
+
+@pytest.fixture(scope="session")
+def shared_broker(pytestconfig):
+    with scratch_directory() as directory, BROKERS[pytestconfig.option.broker](directory) as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(shared_broker):
+    """A broker that other tests use too: keep to unique names, and leave it running."""
+    log_before = len(shared_broker.log())
+    yield shared_broker
+    print(shared_broker.log()[log_before:])
+    if not shared_broker.running:
+        shared_broker.start()
+        pytest.fail("the broker died")
+
+
+@pytest.fixture
+def own_broker(pytestconfig, scratch):
+    """A running broker that this test may kill and restart."""
+    with BROKERS[pytestconfig.option.broker](scratch / "own") as broker:
+        yield broker
+    print(broker.log_path.read_text())
+
+
+@pytest.fixture
+def new_leat(scratch):
+    """Makes a Leat that is not yet started; settings are flags, as in new_leat({"shards": 3})."""
+    made, numbers = [], itertools.count()
+
+    def make(settings=(), **options):
+        made.append(SmallLeat(scratch / f"leat-{next(numbers)}", settings, **options))
+        return made[-1]
+
+    yield make
+    for leat in made:
+        leat.kill()
+        if leat.log_path.exists():
+            print(leat.log_path.read_text())
+
+
+@pytest.fixture
+def client(broker):
+    with Client(broker) as client:
+        yield client
+
+
+@pytest.fixture
+def topic(client):
+    """The name of a new topic of one partition on the shared broker."""
+    return client.create_topic()
