@@ -1,0 +1,192 @@
+//! The client for programs that have no async runtime.
+//!
+//! A [`Client`] owns a thread that does its networking. The calls mean the same as their async
+//! namesakes, and must not be made from async code.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use crate::client::{
+    self, Batch, ClientOptions, ConsumerOptions, Delivered, Delivery, Error, Found, Message,
+    NewTopic, Offset, OffsetAt, ProducerOptions, Result, Seek, Topic,
+};
+
+/// The networking thread. It ends when the last client, producer or consumer is dropped.
+struct Background {
+    runtime: Handle,
+    _alive: oneshot::Sender<()>,
+}
+
+impl Background {
+    fn start() -> std::io::Result<Arc<Self>> {
+        let runtime = Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .build()?;
+        let (alive, dropped) = oneshot::channel();
+        let background = Self {
+            runtime: runtime.handle().clone(),
+            _alive: alive,
+        };
+        thread::Builder::new()
+            .name("leat-client".into())
+            .spawn(move || runtime.block_on(dropped))?;
+        Ok(Arc::new(background))
+    }
+
+    fn wait<T>(&self, call: impl Future<Output = T>) -> T {
+        self.runtime.block_on(call)
+    }
+
+    /// `None` if the time passes first.
+    fn wait_for<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        self.wait(async { tokio::time::timeout(timeout, call).await.ok().transpose() })
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    inner: client::Client,
+    background: Arc<Background>,
+}
+
+impl Client {
+    pub fn connect(bootstrap: &str, options: ClientOptions) -> Result<Self> {
+        let background =
+            Background::start().map_err(|cause| Error::connection(bootstrap, cause))?;
+        let inner = background.wait(client::Client::connect(bootstrap, options))?;
+        Ok(Self { inner, background })
+    }
+
+    /// Makes any call of the async client, such as `client.call(async |it| it.cluster().await)`.
+    pub fn call<T>(&self, call: impl AsyncFnOnce(&client::Client) -> T) -> T {
+        self.background.wait(call(&self.inner))
+    }
+
+    pub fn create_topic(&self, topic: &NewTopic) -> Result<()> {
+        self.background.wait(self.inner.create_topic(topic))
+    }
+
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        self.background.wait(self.inner.delete_topic(name))
+    }
+
+    pub fn topics(&self) -> Result<Vec<Topic>> {
+        self.background.wait(self.inner.topics())
+    }
+
+    pub fn offsets(&self, topic: &str, at: OffsetAt) -> Result<Vec<Option<Found>>> {
+        self.background.wait(self.inner.offsets(topic, at))
+    }
+
+    pub fn producer(&self, options: ProducerOptions) -> Result<Producer> {
+        let inner = self.background.wait(self.inner.producer(options))?;
+        let background = self.background.clone();
+        Ok(Producer { inner, background })
+    }
+
+    pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
+        let (inner, background) = (self.inner.consumer(options), self.background.clone());
+        Consumer { inner, background }
+    }
+}
+
+/// Call [`flush`](Self::flush) before dropping it, or unsent records are lost.
+#[derive(Clone)]
+pub struct Producer {
+    inner: client::Producer,
+    background: Arc<Background>,
+}
+
+impl Producer {
+    pub fn topic(&self, name: &str) -> Result<TopicWriter> {
+        let inner = self.background.wait(self.inner.topic(name))?;
+        let background = self.background.clone();
+        Ok(TopicWriter { inner, background })
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.background.wait(self.inner.flush())
+    }
+}
+
+#[derive(Clone)]
+pub struct TopicWriter {
+    inner: client::TopicWriter,
+    background: Arc<Background>,
+}
+
+impl TopicWriter {
+    /// Blocks only while the buffer is full. [`Delivery::wait`] blocks for the result.
+    pub fn send(&self, message: Message<'_>) -> Result<Delivery> {
+        match self.inner.try_send(message) {
+            Err(Error::BufferFull) => self.background.wait(self.inner.send(message)),
+            result => result,
+        }
+    }
+
+    pub fn try_send(&self, message: Message<'_>) -> Result<Delivery> {
+        self.inner.try_send(message)
+    }
+
+    pub fn partition_count(&self) -> i32 {
+        self.inner.partition_count()
+    }
+}
+
+impl Delivery {
+    /// Blocks until the result is known. Async code awaits the delivery instead.
+    pub fn wait(self) -> Result<Delivered> {
+        futures::executor::block_on(self)
+    }
+}
+
+pub struct Consumer {
+    inner: client::Consumer,
+    background: Arc<Background>,
+}
+
+impl Consumer {
+    pub fn assign(
+        &mut self,
+        topic: &str,
+        partitions: impl IntoIterator<Item = i32>,
+        from: Seek,
+    ) -> Result<()> {
+        self.background
+            .wait(self.inner.assign(topic, partitions, from))
+    }
+
+    pub fn assign_all(&mut self, topic: &str, from: Seek) -> Result<()> {
+        self.background.wait(self.inner.assign_all(topic, from))
+    }
+
+    pub fn unassign(&mut self, topic: &str, partition: i32) {
+        self.inner.unassign(topic, partition);
+    }
+
+    pub fn position(&self, topic: &str, partition: i32) -> Option<Offset> {
+        self.inner.position(topic, partition)
+    }
+
+    pub fn recv(&mut self) -> Result<Batch> {
+        self.background.wait(self.inner.recv())
+    }
+
+    /// `None` if nothing arrives in time.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch>> {
+        self.background.wait_for(timeout, self.inner.recv())
+    }
+
+    pub fn try_recv(&mut self) -> Result<Option<Batch>> {
+        self.inner.try_recv()
+    }
+}

@@ -1,0 +1,160 @@
+//! The tasks that read ahead for a consumer: one feed for each connection, and one that routes
+//! partitions to feeds and takes them back when a feed fails.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::Sender;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::{ConsumerOptions, OutOfRange};
+use crate::client::metadata::no_such_partition;
+use crate::client::retry::{Alarm, Backoff};
+use crate::client::route::Endpoint;
+use crate::client::transport::{Chunk, Cursor, Source};
+use crate::client::{Client, Error, OffsetAt, Result};
+use crate::error::ErrorCode;
+
+pub struct Fetcher {
+    pub client: Client,
+    pub options: ConsumerOptions,
+    pub arrivals: Sender<Result<Vec<Chunk>>>,
+}
+
+/// What a feed leaves when it ends.
+struct Ended {
+    cursors: Vec<Cursor>,
+    error: Error,
+    had_worked: bool,
+}
+
+impl Fetcher {
+    /// Reads until it is aborted. Errors reach the consumer only when retrying has not helped.
+    pub async fn run(self, mut unrouted: Vec<Cursor>) {
+        let this = Arc::new(self);
+        let (mut feeds, mut backoff) = (JoinSet::new(), Backoff::default());
+        let mut route_at = None;
+        loop {
+            let routing = async {
+                if let Some(time) = route_at {
+                    sleep_until(time).await;
+                }
+            };
+            let failure = tokio::select! {
+                () = routing, if !unrouted.is_empty() => {
+                    let (routed, failure) = this.route(&mut unrouted).await;
+                    for (endpoint, cursors) in routed {
+                        feeds.spawn(this.clone().feed(endpoint, cursors));
+                    }
+                    failure
+                }
+                Some(Ok(ended)) = feeds.join_next() => {
+                    if ended.had_worked {
+                        backoff = Backoff::default();
+                    }
+                    unrouted.extend(ended.cursors);
+                    Some(ended.error).filter(|error| error.code() != Some(ErrorCode::OffsetOutOfRange))
+                }
+                else => std::future::pending().await,
+            };
+            let limit = this.client.options().request_timeout;
+            if let Some(Err(error)) = failure.map(|error| backoff.tolerate(error, limit)) {
+                let _ = this.arrivals.send(Err(error)).await;
+            }
+            route_at = Some(Instant::now() + backoff.next_pause());
+        }
+    }
+
+    /// Takes the cursors that can be read now, and says why any others cannot.
+    async fn route(
+        &self,
+        unrouted: &mut Vec<Cursor>,
+    ) -> (BTreeMap<Endpoint, Vec<Cursor>>, Option<Error>) {
+        let (mut routed, mut failure) = (BTreeMap::<_, Vec<_>>::new(), None);
+        let mut cursors = std::mem::take(unrouted);
+        cursors.sort_by(|a, b| a.name.cmp(&b.name));
+        for cursors in cursors.chunk_by_mut(|a, b| a.name.topic == b.name.topic) {
+            let topic = cursors[0].name.topic.clone();
+            let endpoints = self.client.locate(&topic, false).await;
+            for cursor in cursors {
+                let endpoint = endpoints
+                    .as_ref()
+                    .map_err(Error::clone)
+                    .and_then(|endpoints| {
+                        let (partition, count) = (cursor.name.partition, endpoints.len());
+                        let endpoint = endpoints.get(partition as usize).cloned();
+                        endpoint.unwrap_or_else(|| Err(no_such_partition(&topic, partition, count)))
+                    });
+                let endpoint = match endpoint {
+                    Ok(endpoint) if cursor.out_of_range => {
+                        self.reset(cursor).await.map(|()| endpoint)
+                    }
+                    endpoint => endpoint,
+                };
+                match endpoint {
+                    Ok(endpoint) => routed.entry(endpoint).or_default().push(cursor.clone()),
+                    Err(error) => {
+                        unrouted.push(cursor.clone());
+                        failure = failure.or(Some(error));
+                    }
+                }
+            }
+        }
+        (routed, failure)
+    }
+
+    async fn reset(&self, cursor: &mut Cursor) -> Result<()> {
+        let Cursor { name, offset, .. } = &*cursor;
+        let problem = format!("offset {offset} is outside {name}");
+        let at = match self.options.out_of_range {
+            OutOfRange::Start => OffsetAt::Start,
+            OutOfRange::End => OffsetAt::End,
+            OutOfRange::Fail => return Err(Error::refused(ErrorCode::OffsetOutOfRange, problem)),
+        };
+        let found = self
+            .client
+            .fetch_offsets(&name.topic, &[name.partition], at)
+            .await?;
+        if let [Some(found)] = found[..] {
+            tracing::warn!("{problem}; reading from {} instead", found.offset);
+            (cursor.offset, cursor.out_of_range) = (found.offset, false);
+        }
+        Ok(())
+    }
+
+    async fn feed(self: Arc<Self>, endpoint: Endpoint, mut cursors: Vec<Cursor>) -> Ended {
+        let mut had_worked = false;
+        let Err(error) = self.read(&endpoint, &mut cursors, &mut had_worked).await;
+        Ended {
+            cursors,
+            error,
+            had_worked,
+        }
+    }
+
+    async fn read(
+        &self,
+        endpoint: &Endpoint,
+        cursors: &mut [Cursor],
+        had_worked: &mut bool,
+    ) -> Result<std::convert::Infallible> {
+        let mut source = Source::open(&self.client, endpoint, &self.options).await?;
+        let mut alarm = Alarm::default();
+        let limit = self.client.options().request_timeout;
+        loop {
+            let mut chunks = Vec::new();
+            let read = alarm
+                .within(limit, &endpoint.address, source.read(cursors, &mut chunks))
+                .await;
+            if !chunks.is_empty() {
+                self.arrivals
+                    .send(Ok(chunks))
+                    .await
+                    .map_err(|_| Error::Stopped)?;
+            }
+            read?;
+            *had_worked = true;
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Sends single Kafka requests to the right broker, over pooled connections.
+//!
+//! A call has a connection to itself, so a slow one (a group's join) holds up no other, and a
+//! cancelled one leaves nothing half read.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::FindCoordinatorRequest;
+use kafka_protocol::protocol::Request;
+
+use super::error::explain;
+use super::kafka::{Connection, text};
+use super::retry::{retry, within};
+use super::{Broker, Client, Error, Result, lock};
+use crate::error::ErrorCode;
+
+const IDLE_CONNECTIONS_MAX: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Destination<'a> {
+    Any,
+    /// The broker with this id.
+    Broker(i32),
+    /// The coordinator of this consumer group.
+    Coordinator(&'a str),
+}
+
+impl Client {
+    /// Sends any Kafka request, at the newest version that both sides know.
+    ///
+    /// It is sent again if the connection fails. Error codes inside the response are left to the
+    /// caller: see [`check`](super::check).
+    pub async fn request<R: Request>(
+        &self,
+        to: Destination<'_>,
+        request: &R,
+    ) -> Result<R::Response> {
+        self.request_up_to(to, request, i16::MAX).await
+    }
+
+    /// As [`request`](Self::request), for a request whose fields suit no version past `version_max`.
+    pub async fn request_up_to<R: Request>(
+        &self,
+        to: Destination<'_>,
+        request: &R,
+        version_max: i16,
+    ) -> Result<R::Response> {
+        self.retry(|| self.ask(to, request, version_max)).await
+    }
+
+    pub(super) async fn retry<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        retry(self.options().request_timeout, attempt).await
+    }
+
+    /// One attempt at a request.
+    pub(super) async fn ask<R: Request>(
+        &self,
+        to: Destination<'_>,
+        request: &R,
+        version_max: i16,
+    ) -> Result<R::Response> {
+        let address = match to {
+            Destination::Any => return self.ask_any(request, version_max).await,
+            Destination::Broker(id) => self.fetch_cluster().await?.address_of(id)?,
+            Destination::Coordinator(group) => self.find_coordinator(group).await?,
+        };
+        self.ask_at(&address, request, version_max, Duration::ZERO)
+            .await
+    }
+
+    /// Tries each known broker, starting with the one that last answered.
+    pub(super) async fn ask_any<R: Request>(
+        &self,
+        request: &R,
+        version_max: i16,
+    ) -> Result<R::Response> {
+        let addresses = lock(&self.0.addresses).clone();
+        let mut failure = None;
+        for (index, address) in addresses.iter().enumerate() {
+            match self
+                .ask_at(address, request, version_max, Duration::ZERO)
+                .await
+            {
+                Err(error) if error.is_transient() => failure = failure.or(Some(error)),
+                result => {
+                    if index > 0 {
+                        lock(&self.0.addresses).sort_by_key(|other| other != address);
+                    }
+                    return result;
+                }
+            }
+        }
+        Err(failure.expect("a client has at least one address"))
+    }
+
+    /// `wait` is how long the broker may hold this request on purpose.
+    pub(super) async fn ask_at<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        version_max: i16,
+        wait: Duration,
+    ) -> Result<R::Response> {
+        let limit = self.options().request_timeout.saturating_add(wait);
+        within(limit, address, async {
+            let mut connection = match self.take_idle(address) {
+                Some(connection) => connection,
+                None => Connection::open(address, &self.options().client_id).await?,
+            };
+            let response = connection.call(request, version_max).await?;
+            let mut idle = lock(&self.0.idle);
+            let idle = idle.entry(address.to_owned()).or_default();
+            if idle.len() < IDLE_CONNECTIONS_MAX {
+                idle.push(connection);
+            }
+            Ok(response)
+        })
+        .await
+    }
+
+    fn take_idle(&self, address: &str) -> Option<Connection> {
+        let mut idle = lock(&self.0.idle);
+        let idle = idle.get_mut(address)?;
+        idle.retain(|connection| !connection.is_stale());
+        idle.pop()
+    }
+
+    pub(super) async fn find_coordinator(&self, group: &str) -> Result<String> {
+        let request = FindCoordinatorRequest::default().with_key(text(group));
+        let found = self.ask_any(&request, 3).await?;
+        // Kafka sends the word NONE with some failures, so its message is of no use.
+        explain(found.error_code, None, format_args!("group {group:?}"))?;
+        Ok(Broker::new(found.node_id, &found.host, found.port).address())
+    }
+}
+
+pub(super) fn no_such_broker(id: i32) -> Error {
+    let message = format!("broker {id} is not in the cluster now");
+    Error::refused(ErrorCode::LeaderNotAvailable, message)
+}

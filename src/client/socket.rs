@@ -1,0 +1,137 @@
+//! A buffered TCP connection that both protocols frame their messages on.
+//!
+//! Everything queued goes out in one vectored write. Large payloads are sent from, and handed over
+//! in, the buffers that they are already in.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use smallvec::SmallVec;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::{Error, Result};
+
+/// Below this size, copying a payload is cheaper than giving the kernel another slice.
+const COPY_BYTES_MAX: usize = 2048;
+/// The usual `IOV_MAX`.
+const SLICES_MAX: usize = 1024;
+/// A larger length means that the peer is not speaking our protocol.
+const FRAME_BYTES_MAX: usize = 512 << 20;
+const READ_BYTES_MIN: usize = 4096;
+const READ_AHEAD_BYTES_MAX: usize = 256 << 10;
+
+pub struct Socket {
+    address: String,
+    stream: TcpStream,
+    /// Bytes to send, which go before those in `tail`.
+    queued: VecDeque<Bytes>,
+    tail: BytesMut,
+    inbox: BytesMut,
+    /// The room to offer a read. It grows while reads fill it.
+    read_bytes: usize,
+}
+
+impl Socket {
+    pub async fn connect(address: &str) -> Result<Self> {
+        let failed = |cause| Error::connection(address, cause);
+        let stream = TcpStream::connect(address).await.map_err(failed)?;
+        stream.set_nodelay(true).map_err(failed)?;
+        Ok(Self {
+            address: address.to_owned(),
+            stream,
+            queued: VecDeque::new(),
+            tail: BytesMut::new(),
+            inbox: BytesMut::new(),
+            read_bytes: READ_BYTES_MIN,
+        })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Whether a connection that is owed no reply has been closed from the other side.
+    pub fn is_stale(&self) -> bool {
+        let probe = self.stream.try_read(&mut [0]);
+        !probe.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// The end of the outgoing bytes, to encode into.
+    pub fn tail(&mut self) -> &mut BytesMut {
+        &mut self.tail
+    }
+
+    pub fn push(&mut self, payload: &Bytes) {
+        if payload.len() <= COPY_BYTES_MAX {
+            self.tail.extend_from_slice(payload);
+        } else {
+            self.queued.push_back(self.tail.split().freeze());
+            self.queued.push_back(payload.clone());
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        while !(self.queued.is_empty() && self.tail.is_empty()) {
+            let stream = Pin::new(&mut self.stream);
+            let written = if self.queued.is_empty() {
+                stream.poll_write(cx, &self.tail)
+            } else {
+                let parts = self.queued.iter().map(Bytes::as_ref);
+                let parts = parts.chain([self.tail.as_ref()]).take(SLICES_MAX);
+                let slices: SmallVec<[_; 32]> = parts.map(IoSlice::new).collect();
+                stream.poll_write_vectored(cx, &slices)
+            };
+            let mut written = ready!(written).map_err(|e| Error::connection(&self.address, e))?;
+            while let Some(part) = self.queued.pop_front_if(|part| part.len() <= written) {
+                written -= part.len();
+            }
+            match self.queued.front_mut() {
+                Some(part) => part.advance(written),
+                None => self.tail.advance(written),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Sends what is queued, and waits for a whole frame. `frame_bytes` gives a frame's full size
+    /// from its first `N` bytes.
+    pub fn poll_frame<const N: usize>(
+        &mut self,
+        cx: &mut Context<'_>,
+        frame_bytes: impl Fn(&[u8; N]) -> usize,
+    ) -> Poll<Result<Bytes>> {
+        // Reading goes on while a write is blocked: the peer may be waiting for just that.
+        let _ = self.poll_flush(cx)?;
+        loop {
+            let size = self.inbox.first_chunk().map_or(N, &frame_bytes);
+            if size <= self.inbox.len() {
+                return Poll::Ready(Ok(self.inbox.split_to(size).freeze()));
+            }
+            if size > FRAME_BYTES_MAX {
+                let problem = "is not a broker, or expects TLS: its reply makes no sense";
+                return Poll::Ready(Err(Error::incompatible(&self.address, problem)));
+            }
+            ready!(self.poll_read(cx, size - self.inbox.len()))?;
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, missing_bytes: usize) -> Poll<Result<()>> {
+        // A read that leaves room tells tokio that the socket is drained, which saves a syscall.
+        if self.inbox.capacity() - self.inbox.len() <= missing_bytes || self.inbox.is_empty() {
+            self.inbox.reserve(missing_bytes + self.read_bytes);
+        }
+        let read = ready!(pin!(self.stream.read_buf(&mut self.inbox)).poll(cx));
+        if self.inbox.len() == self.inbox.capacity() {
+            self.read_bytes = (self.read_bytes * 2).min(READ_AHEAD_BYTES_MAX);
+        }
+        Poll::Ready(match read {
+            Ok(0) => Err(Error::connection(&self.address, "it closed the connection")),
+            Ok(_) => Ok(()),
+            Err(cause) => Err(Error::connection(&self.address, cause)),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What producers and consumers need from a connection, whichever protocol it speaks.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::retry::within;
+use super::route::Endpoint;
+use super::{Client, ConsumerOptions, Result, TopicPartition, kafka};
+use crate::record::{self, Offset};
+
+/// A partition's place in a producer's tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub topic: usize,
+    pub partition: usize,
+}
+
+/// A batch in a produce request.
+pub struct Parcel {
+    pub name: TopicPartition,
+    pub slot: Slot,
+    pub serial: u64,
+    pub batch: Bytes,
+    pub answer: Option<Result<Offset>>,
+}
+
+/// A produce request that awaits its answer. It has at most one parcel for each partition.
+pub struct Flight {
+    pub parcels: Vec<Parcel>,
+    pub sent_at: Instant,
+}
+
+impl Flight {
+    pub fn new(parcels: Vec<Parcel>, sent_at: Instant) -> Self {
+        Self { parcels, sent_at }
+    }
+}
+
+/// A connection that takes batches.
+pub enum Sink {
+    Kafka(kafka::Produces),
+}
+
+impl Sink {
+    pub async fn open(client: &Client, endpoint: &Endpoint) -> Result<Self> {
+        within(client.options().request_timeout, &endpoint.address, async {
+            Ok(Self::Kafka(
+                kafka::Produces::open(&endpoint.address, client.options()).await?,
+            ))
+        })
+        .await
+    }
+
+    /// Queues a request. The next poll writes it.
+    pub fn send(&mut self, flight: &mut Flight) -> Result<()> {
+        match self {
+            Self::Kafka(sink) => sink.send(flight),
+        }
+    }
+
+    /// Removes from `flights` one that has been answered, with its parcels' answers filled in.
+    pub fn poll_landed(
+        &mut self,
+        cx: &mut Context<'_>,
+        flights: &mut VecDeque<Flight>,
+    ) -> Poll<Result<Flight>> {
+        match self {
+            Self::Kafka(sink) => sink.poll_landed(cx, flights),
+        }
+    }
+}
+
+/// How far a connection has read in a partition.
+#[derive(Clone, Debug)]
+pub struct Cursor {
+    pub name: TopicPartition,
+    /// The partition's place in its consumer's tables.
+    pub index: usize,
+    pub offset: Offset,
+    /// The offset is not in the log, and must be reset before reading goes on.
+    pub out_of_range: bool,
+}
+
+/// Whole batches from one partition.
+pub struct Chunk {
+    pub index: usize,
+    /// Records before this offset were not asked for.
+    pub from: Offset,
+    pub batches: Bytes,
+    pub high_watermark: Offset,
+}
+
+impl Cursor {
+    /// Moves past the whole batches in `batches`. Kafka may cut the last one short.
+    pub fn advance(&mut self, mut batches: Bytes, high_watermark: Offset) -> Option<Chunk> {
+        let (from, mut whole_bytes) = (self.offset, 0);
+        for (header, _) in record::batches(&batches) {
+            whole_bytes += header.size();
+            self.offset = self.offset.max(header.end_offset());
+        }
+        batches.truncate(whole_bytes);
+        (whole_bytes > 0).then_some(Chunk {
+            index: self.index,
+            from,
+            batches,
+            high_watermark,
+        })
+    }
+}
+
+/// A connection that yields batches.
+pub enum Source {
+    Kafka(kafka::Fetches),
+}
+
+impl Source {
+    pub async fn open(
+        client: &Client,
+        endpoint: &Endpoint,
+        options: &ConsumerOptions,
+    ) -> Result<Self> {
+        within(client.options().request_timeout, &endpoint.address, async {
+            Ok(Self::Kafka(
+                kafka::Fetches::open(&endpoint.address, client.options(), options).await?,
+            ))
+        })
+        .await
+    }
+
+    /// Waits a short while at most, adds what came to `chunks`, and moves the cursors past it, even
+    /// when it fails. `cursors` must be the same each time, and sorted by name.
+    pub async fn read(&mut self, cursors: &mut [Cursor], chunks: &mut Vec<Chunk>) -> Result<()> {
+        match self {
+            Self::Kafka(source) => source.read(cursors, chunks).await,
+        }
+    }
+}
