@@ -1,0 +1,81 @@
+//! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+const USAGE_EXIT_CODE: u8 = 2;
+
+/// A message broker that speaks Kafka's protocol and syncs every record.
+#[derive(Parser)]
+#[command(name = "leat", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {}
+    }
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    match Cli::try_parse().map(|cli| cli.command.run()) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            complain(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        Err(error) => explain_usage(&error),
+    }
+}
+
+/// Whether the reader of our output has all it wants, as `head` soon does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn explain_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    // Clap's message is paragraphs: the cause, any tips, and then generalities.
+    let text = error.to_string();
+    let mut parts: Vec<_> = text
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"))
+        .map(str::trim)
+        .collect();
+    parts.push("see --help");
+    complain(&parts.join("; "));
+    ExitCode::from(USAGE_EXIT_CODE)
+}
+
+fn complain(message: &str) {
+    let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "leat: {}", printable(&line));
+}
+
+/// Escapes control characters, so that text from a file or a broker cannot drive the terminal.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
