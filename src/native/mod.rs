@@ -7,6 +7,8 @@ mod frame;
 mod handshake;
 mod reply;
 mod request;
+#[cfg(test)]
+mod tests;
 
 pub use frame::{Encoder, LENGTH_BYTES, Malformed, split_frame};
 pub use handshake::{ANY_SHARD, Hello, MAGIC, VERSION, Welcome};

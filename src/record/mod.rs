@@ -13,6 +13,8 @@ mod layout;
 mod read;
 mod scan;
 mod snappy;
+#[cfg(test)]
+mod tests;
 
 pub use builder::{BatchBuilder, Sequence, resequence};
 pub use check::{Rules, check};
