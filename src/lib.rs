@@ -4,6 +4,12 @@
 #[doc(hidden)]
 pub mod cli;
 pub mod client;
+#[cfg(feature = "server")]
+pub mod cluster;
 pub mod error;
+#[cfg(feature = "server")]
+pub mod kafka;
 pub mod native;
 pub mod record;
+#[cfg(feature = "server")]
+pub mod storage;

@@ -1,0 +1,3 @@
+//! Kafka's protocol, translated to and from the broker's typed operations.
+
+pub mod codec;
