@@ -27,6 +27,8 @@ class PromptKafka(Kafka):
 
     def __init__(self, directory):
         settings = {
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 4000,
             "group.initial.rebalance.delay.ms": 0,
             "offsets.topic.num.partitions": 1,
             "log.initial.task.delay.ms": 100,
@@ -48,9 +50,9 @@ def pytest_collection_modifyitems(config, items):
     if config.option.broker != "leat":
         for item in items:
             if "new_leat" in item.fixturenames:
-                item.add_marker(pytest.mark.leat_only)
-            if item.get_closest_marker("leat_only"):
-                item.add_marker(pytest.mark.skip(reason="a promise of Leat's own"))
+                item.add_marker(pytest.mark.skip("starts Leat itself"))
+            elif marker := item.get_closest_marker("leat_only"):
+                item.add_marker(pytest.mark.skip(*marker.args))
 
 
 @contextlib.contextmanager

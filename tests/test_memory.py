@@ -1,0 +1,148 @@
+"""The memory budget holds under more data, and worse clients, than it has room for."""
+
+import contextlib
+import os
+import random
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.batches import batch, values_in
+from support.calls import MIB, Client, fetch_fields, produce_fields, produced
+from support.errors import Error
+from support.limits import assert_within_budget
+from support.wire import eventually, framed, request
+
+TIGHT = {"memory": "64MiB"}
+FILLER = random.randbytes(1_000_000)
+
+
+def megabyte(number):
+    return b"%8d" % number + FILLER
+
+
+def assert_others_are_served(leat):
+    """Promptly, on every shard, and with records large enough to need memory of their own."""
+    for _ in range(4):
+        with Client(leat) as client:
+            client.socket.settimeout(20)
+            topic = client.create_topic()
+            for number in range(4):
+                client.append(topic, batch(megabyte(number)))
+            assert client.values(topic) == [megabyte(number) for number in range(4)]
+
+
+@pytest.fixture
+def leat(new_leat):
+    with new_leat(TIGHT) as leat:
+        yield leat
+        assert_within_budget(leat)
+
+
+@pytest.fixture
+def connect(leat):
+    """Opens connections that stay open until the test ends."""
+    with contextlib.ExitStack() as connections:
+        yield lambda: connections.enter_context(Client(leat))
+
+
+@pytest.mark.parametrize("zero_copy", ["auto", "always"])
+def test_a_backlog_many_times_the_budget_is_read_back(new_leat, zero_copy):
+    partitions, count = range(4), 100
+
+    def write(partition):
+        with Client(leat) as client:
+            for number in range(count):
+                client.append(topic, batch(megabyte(number), b"%d" % partition), partition)
+
+    def read(partition):
+        with Client(leat) as client:
+            for number in range(count):
+                result = client.fetch(topic, 2 * number, partition)
+                assert values_in(result.records)[:2] == [megabyte(number), b"%d" % partition]
+
+    with new_leat(TIGHT | {"zero-copy": zero_copy}) as leat, ThreadPoolExecutor() as threads:
+        with Client(leat) as client:
+            topic = client.create_topic(len(partitions), {"segment.bytes": 32 * MIB})
+        list(threads.map(write, partitions))
+        list(threads.map(read, partitions))
+        assert_within_budget(leat)
+        leat.crash_and_restart()
+        list(threads.map(read, partitions))
+        assert_within_budget(leat)
+
+
+def test_producers_that_outrun_the_disk_are_slowed_not_refused(connect):
+    topic = connect().create_topic(partitions=4)
+
+    def flood(partition):
+        client, fields = connect(), produce_fields(topic, {partition: batch(megabyte(0))})
+        for _ in range(12):
+            client.send("Produce", 12, **fields)
+        return {produced(client.receive())[partition].error_code for _ in range(12)}
+
+    with ThreadPoolExecutor(32) as threads:
+        assert list(threads.map(flood, [0, 1, 2, 3] * 8)) == [{Error.NONE}] * 32
+
+
+def test_a_fetch_for_more_than_the_budget_gets_part_of_it(connect):
+    client = connect()
+    topic = client.create_topic()
+    for number in range(150):
+        client.append(topic, batch(megabyte(number)))
+    values = values_in(client.fetch(topic, partition_max_bytes=2**31 - 1).records)
+    assert values
+    assert values == [megabyte(number) for number in range(len(values))]
+
+
+@pytest.mark.parametrize("bytes_sent", [2, 100, 500_000])
+def test_clients_that_stall_inside_a_request_hurt_nobody(leat, connect, bytes_sent):
+    topic = connect().create_topic()
+    frame = framed(request("Produce", 12, **produce_fields(topic, {0: batch(megabyte(0))})))
+    for _ in range(200):
+        stalled = connect().socket
+        stalled.setblocking(False)
+        stalled.send(frame[:bytes_sent])
+    assert_others_are_served(leat)
+
+
+def test_clients_that_never_read_their_replies_hurt_nobody(leat, connect):
+    client = connect()
+    topic = client.create_topic()
+    for number in range(100):
+        client.append(topic, batch(megabyte(number)))
+    for first in range(0, 100, 5):
+        deaf = connect()
+        deaf.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        for _ in range(20):
+            deaf.send("Fetch", 12, **fetch_fields(topic, {0: first}, partition_max_bytes=50 * MIB))
+    assert_others_are_served(leat)
+
+
+def test_clients_that_vanish_give_their_memory_back(leat, connect):
+    topic = connect().create_topic()
+    frame = framed(request("Produce", 12, **produce_fields(topic, {0: batch(megabyte(0))})))
+    endless_wait = fetch_fields(topic, {0: 0}, min_bytes=2**31 - 1, max_wait_ms=2**31 - 1)
+    for round_number in range(300):
+        with Client(leat) as client:
+            reset_on_close = struct.pack("ii", 1, 0)
+            client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset_on_close)
+            if round_number % 3 == 0:
+                client.send("Fetch", 12, **endless_wait)
+            client.socket.sendall(frame if round_number % 3 == 1 else frame[:-1])
+    assert_others_are_served(leat)
+
+
+def test_a_consumer_that_hangs_up_while_waiting_frees_its_socket(leat, connect):
+    def open_files():
+        return len(os.listdir(f"/proc/{leat.pid}/fd"))
+
+    topic = connect().create_topic()
+    before = open_files()
+    for _ in range(100):
+        with Client(leat) as client:
+            client.send("Fetch", 12, **fetch_fields(topic, {0: 0}, min_bytes=1, max_wait_ms=10**9))
+            assert client.is_silent_for(0.002)
+    eventually(lambda: open_files() < before + 20, seconds=20)
