@@ -8,6 +8,8 @@ pub mod client;
 pub mod cluster;
 pub mod error;
 #[cfg(feature = "server")]
+pub mod groups;
+#[cfg(feature = "server")]
 pub mod kafka;
 pub mod native;
 pub mod record;

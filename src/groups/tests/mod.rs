@@ -1,0 +1,6 @@
+//! Tests of the state machine, on a clock that is moved by hand.
+
+mod assignors;
+mod churn;
+mod script;
+mod world;
