@@ -11,8 +11,8 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 use crate::client::{
-    self, Batch, ClientOptions, ConsumerOptions, Delivered, Delivery, Error, Found, Message,
-    NewTopic, Offset, OffsetAt, ProducerOptions, Result, Seek, Topic,
+    self, Batch, ClientOptions, ConsumerOptions, Delivered, Delivery, Error, Found, GroupOptions,
+    Message, NewTopic, Offset, OffsetAt, ProducerOptions, Result, Seek, Topic, TopicPartition,
 };
 
 /// The networking thread. It ends when the last client, producer or consumer is dropped.
@@ -96,6 +96,23 @@ impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
         let (inner, background) = (self.inner.consumer(options), self.background.clone());
         Consumer { inner, background }
+    }
+
+    pub fn group_consumer(
+        &self,
+        group: &str,
+        topics: &[&str],
+        options: ConsumerOptions,
+        group_options: GroupOptions,
+    ) -> Result<GroupConsumer> {
+        let inner = self.background.wait(self.inner.group_consumer(
+            group,
+            topics,
+            options,
+            group_options,
+        ))?;
+        let background = self.background.clone();
+        Ok(GroupConsumer { inner, background })
     }
 }
 
@@ -188,5 +205,37 @@ impl Consumer {
 
     pub fn try_recv(&mut self) -> Result<Option<Batch>> {
         self.inner.try_recv()
+    }
+}
+
+pub struct GroupConsumer {
+    inner: client::GroupConsumer,
+    background: Arc<Background>,
+}
+
+impl GroupConsumer {
+    pub fn recv(&mut self) -> Result<Batch> {
+        self.background.wait(self.inner.recv())
+    }
+
+    /// `None` if nothing arrives in time.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Batch>> {
+        self.background.wait_for(timeout, self.inner.recv())
+    }
+
+    pub fn assignment(&self) -> impl Iterator<Item = (&TopicPartition, Offset)> {
+        self.inner.assignment()
+    }
+
+    pub fn seek(&mut self, topic: &str, partition: i32, offset: Offset) -> Result<()> {
+        self.inner.seek(topic, partition, offset)
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.background.wait(self.inner.commit())
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.background.wait(self.inner.close())
     }
 }

@@ -66,7 +66,10 @@ impl Error {
     pub(super) fn is_transient(&self) -> bool {
         match self {
             Self::Connection { .. } => true,
-            Self::Refused(refusal) => refusal.code.is_retriable(),
+            // A member's epoch is stale only until its next heartbeat is answered.
+            Self::Refused(Refusal { code, .. }) => {
+                code.is_retriable() || *code == ErrorCode::StaleMemberEpoch
+            }
             _ => false,
         }
     }

@@ -26,8 +26,10 @@ mod admin;
 pub mod blocking;
 mod consumer;
 mod error;
+mod group;
 mod kafka;
 mod metadata;
+mod native;
 mod offsets;
 mod producer;
 mod request;
@@ -37,8 +39,9 @@ mod socket;
 mod transport;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -48,6 +51,7 @@ use tokio::task::AbortHandle;
 pub use self::admin::{NewTopic, Setting};
 pub use self::consumer::{Batch, Consumer, ConsumerOptions, OutOfRange, Seek};
 pub use self::error::{Error, Result, check};
+pub use self::group::{GroupConsumer, GroupOptions, GroupProtocol};
 pub use self::metadata::{Broker, Cluster, Partition, Topic};
 pub use self::offsets::{Found, OffsetAt};
 pub use self::producer::{
@@ -58,8 +62,11 @@ pub use self::request::Destination;
 pub use self::route::TopicPartition;
 pub use crate::record::{Compression, Offset, Record, RecordHeader};
 
+/// What a timeout or an interval may be.
+const PERIODS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+
 /// How records travel. Administration always uses Kafka's protocol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Protocol {
     /// The native protocol if the broker speaks it, and Kafka's if not.
     #[default]
@@ -115,11 +122,12 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     options: ClientOptions,
+    protocol: OnceLock<Protocol>,
     runtime: Handle,
     bootstrap: Vec<String>,
     /// The bootstrap addresses and the cluster's own, the likeliest to answer first.
     addresses: Mutex<Vec<String>>,
-    idle: Mutex<FxHashMap<String, Vec<kafka::Connection>>>,
+    idle: Mutex<FxHashMap<(String, Protocol), Vec<kafka::Connection>>>,
 }
 
 impl Client {
@@ -128,25 +136,27 @@ impl Client {
     pub async fn connect(bootstrap: &str, options: ClientOptions) -> Result<Self> {
         let bootstrap = bootstrap.split(',').map(parse_address);
         let bootstrap = bootstrap.collect::<Result<Vec<_>>>()?;
-        let timeouts = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
         require(
-            timeouts.contains(&options.request_timeout),
+            PERIODS.contains(&options.request_timeout),
             "request_timeout must be between a millisecond and a day",
         )?;
         let client = Self(Arc::new(Shared {
             options,
+            protocol: OnceLock::new(),
             runtime: Handle::current(),
             addresses: Mutex::new(bootstrap.clone()),
             bootstrap,
             idle: Mutex::default(),
         }));
         client.fetch_cluster().await?;
+        let protocol = client.choose_protocol().await?;
+        client.0.protocol.get_or_init(|| protocol);
         Ok(client)
     }
 
     /// The protocol in use, which is never [`Protocol::Auto`].
     pub fn protocol(&self) -> Protocol {
-        Protocol::Kafka
+        *self.0.protocol.get().expect("it is chosen on connecting")
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {

@@ -1,7 +1,6 @@
 //! Asking partition leaders about offsets, and deleting the records before one.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
@@ -82,7 +81,7 @@ impl Client {
             let request = ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
                 .with_topics(vec![topic]);
-            let response = self.ask_at(&leader, &request, 7, Duration::ZERO).await?;
+            let response = self.ask_at(&leader, &request, 7).await?;
             for answer in only(response.topics)?.partitions {
                 let subject = TopicPartition::new(name, answer.partition_index);
                 explain(answer.error_code, None, subject)?;
@@ -114,9 +113,7 @@ impl Client {
         self.retry(|| async {
             let (cluster, described) = self.fetch_topic(topic, false).await?;
             let leader = cluster.leader_of(&described, partition)?;
-            let response = self
-                .ask_at(&leader, &request, i16::MAX, Duration::ZERO)
-                .await?;
+            let response = self.ask_at(&leader, &request, i16::MAX).await?;
             let result = only(only(response.topics)?.partitions)?;
             explain(
                 result.error_code,

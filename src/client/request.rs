@@ -11,7 +11,7 @@ use kafka_protocol::protocol::Request;
 use super::error::explain;
 use super::kafka::{Connection, text};
 use super::retry::{retry, within};
-use super::{Broker, Client, Error, Result, lock};
+use super::{Broker, Client, Error, Protocol, Result, lock};
 use crate::error::ErrorCode;
 
 const IDLE_CONNECTIONS_MAX: usize = 4;
@@ -67,8 +67,7 @@ impl Client {
             Destination::Broker(id) => self.fetch_cluster().await?.address_of(id)?,
             Destination::Coordinator(group) => self.find_coordinator(group).await?,
         };
-        self.ask_at(&address, request, version_max, Duration::ZERO)
-            .await
+        self.ask_at(&address, request, version_max).await
     }
 
     /// Tries each known broker, starting with the one that last answered.
@@ -80,10 +79,7 @@ impl Client {
         let addresses = lock(&self.0.addresses).clone();
         let mut failure = None;
         for (index, address) in addresses.iter().enumerate() {
-            match self
-                .ask_at(address, request, version_max, Duration::ZERO)
-                .await
-            {
+            match self.ask_at(address, request, version_max).await {
                 Err(error) if error.is_transient() => failure = failure.or(Some(error)),
                 result => {
                     if index > 0 {
@@ -96,23 +92,41 @@ impl Client {
         Err(failure.expect("a client has at least one address"))
     }
 
-    /// `wait` is how long the broker may hold this request on purpose.
     pub(super) async fn ask_at<R: Request>(
         &self,
         address: &str,
         request: &R,
         version_max: i16,
+    ) -> Result<R::Response> {
+        self.ask_over(
+            Protocol::Kafka,
+            address,
+            request,
+            version_max,
+            Duration::ZERO,
+        )
+        .await
+    }
+
+    /// Only a group's requests can go over the native protocol. `wait` is how long the broker may
+    /// hold this request on purpose.
+    pub(super) async fn ask_over<R: Request>(
+        &self,
+        protocol: Protocol,
+        address: &str,
+        request: &R,
+        version_max: i16,
         wait: Duration,
     ) -> Result<R::Response> {
-        let limit = self.options().request_timeout.saturating_add(wait);
-        within(limit, address, async {
-            let mut connection = match self.take_idle(address) {
+        within(self.options().request_timeout + wait, address, async {
+            let pool = (address.to_owned(), protocol);
+            let mut connection = match self.take_idle(&pool) {
                 Some(connection) => connection,
-                None => Connection::open(address, &self.options().client_id).await?,
+                None => self.open(address, protocol).await?,
             };
             let response = connection.call(request, version_max).await?;
             let mut idle = lock(&self.0.idle);
-            let idle = idle.entry(address.to_owned()).or_default();
+            let idle = idle.entry(pool).or_default();
             if idle.len() < IDLE_CONNECTIONS_MAX {
                 idle.push(connection);
             }
@@ -121,9 +135,17 @@ impl Client {
         .await
     }
 
-    fn take_idle(&self, address: &str) -> Option<Connection> {
+    async fn open(&self, address: &str, protocol: Protocol) -> Result<Connection> {
+        let mut connection = Connection::open(address, &self.options().client_id).await?;
+        if protocol == Protocol::Native {
+            connection.tunnel().await?;
+        }
+        Ok(connection)
+    }
+
+    fn take_idle(&self, pool: &(String, Protocol)) -> Option<Connection> {
         let mut idle = lock(&self.0.idle);
-        let idle = idle.get_mut(address)?;
+        let idle = idle.get_mut(pool)?;
         idle.retain(|connection| !connection.is_stale());
         idle.pop()
     }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::{Error, Result};
 
 /// Below this size, copying a payload is cheaper than giving the kernel another slice.
-const COPY_BYTES_MAX: usize = 2048;
+pub const COPY_BYTES_MAX: usize = 2048;
 /// The usual `IOV_MAX`.
 const SLICES_MAX: usize = 1024;
 /// A larger length means that the peer is not speaking our protocol.
@@ -69,7 +69,9 @@ impl Socket {
         if payload.len() <= COPY_BYTES_MAX {
             self.tail.extend_from_slice(payload);
         } else {
-            self.queued.push_back(self.tail.split().freeze());
+            if !self.tail.is_empty() {
+                self.queued.push_back(self.tail.split().freeze());
+            }
             self.queued.push_back(payload.clone());
         }
     }
@@ -97,9 +99,19 @@ impl Socket {
         Poll::Ready(Ok(()))
     }
 
-    /// Sends what is queued, and waits for a whole frame. `frame_bytes` gives a frame's full size
-    /// from its first `N` bytes.
-    pub fn poll_frame<const N: usize>(
+    /// Sends what is queued, and waits for a whole frame, which it gives with its length.
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes>> {
+        self.poll_bytes(cx, |length| 4 + u32::from_be_bytes(*length) as usize)
+    }
+
+    /// Sends what is queued, and waits for `N` bytes.
+    pub fn poll_exactly<const N: usize>(&mut self, cx: &mut Context<'_>) -> Poll<Result<[u8; N]>> {
+        let bytes = ready!(self.poll_bytes::<N>(cx, |_| N))?;
+        Poll::Ready(Ok(std::array::from_fn(|index| bytes[index])))
+    }
+
+    /// `frame_bytes` gives the full size from the first `N` bytes.
+    fn poll_bytes<const N: usize>(
         &mut self,
         cx: &mut Context<'_>,
         frame_bytes: impl Fn(&[u8; N]) -> usize,

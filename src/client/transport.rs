@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use super::retry::within;
 use super::route::Endpoint;
-use super::{Client, ConsumerOptions, Result, TopicPartition, kafka};
+use super::{Client, ConsumerOptions, Result, TopicPartition, kafka, native};
+use crate::native::{ENTRIES_MAX, Handle};
 use crate::record::{self, Offset};
 
 /// A partition's place in a producer's tables.
@@ -22,6 +23,7 @@ pub struct Slot {
 pub struct Parcel {
     pub name: TopicPartition,
     pub slot: Slot,
+    pub handle: Handle,
     pub serial: u64,
     pub batch: Bytes,
     pub answer: Option<Result<Offset>>,
@@ -31,34 +33,57 @@ pub struct Parcel {
 pub struct Flight {
     pub parcels: Vec<Parcel>,
     pub sent_at: Instant,
+    /// Set by a connection whose answers can come in any order.
+    pub id: u32,
 }
 
 impl Flight {
+    pub const PARCELS_MAX: usize = ENTRIES_MAX;
+
     pub fn new(parcels: Vec<Parcel>, sent_at: Instant) -> Self {
-        Self { parcels, sent_at }
+        Self {
+            parcels,
+            sent_at,
+            id: 0,
+        }
     }
 }
 
 /// A connection that takes batches.
 pub enum Sink {
     Kafka(kafka::Produces),
+    Native(native::Appends),
 }
 
 impl Sink {
     pub async fn open(client: &Client, endpoint: &Endpoint) -> Result<Self> {
-        within(client.options().request_timeout, &endpoint.address, async {
-            Ok(Self::Kafka(
-                kafka::Produces::open(&endpoint.address, client.options()).await?,
-            ))
+        let (Endpoint { address, shard }, options) = (endpoint, client.options());
+        within(options.request_timeout, address, async {
+            Ok(match shard {
+                None => Self::Kafka(kafka::Produces::open(address, options).await?),
+                Some(_) => Self::Native(native::Appends::new(
+                    native::Connection::open(address, *shard).await?,
+                )),
+            })
         })
         .await
+    }
+
+    /// The broker's own limit on the batches in a request, where it tells us.
+    pub fn request_bytes_max(&self) -> usize {
+        match self {
+            Self::Kafka(_) => usize::MAX,
+            Self::Native(sink) => sink.request_bytes_max(),
+        }
     }
 
     /// Queues a request. The next poll writes it.
     pub fn send(&mut self, flight: &mut Flight) -> Result<()> {
         match self {
-            Self::Kafka(sink) => sink.send(flight),
+            Self::Kafka(sink) => sink.send(flight)?,
+            Self::Native(sink) => sink.send(flight),
         }
+        Ok(())
     }
 
     /// Removes from `flights` one that has been answered, with its parcels' answers filled in.
@@ -69,6 +94,7 @@ impl Sink {
     ) -> Poll<Result<Flight>> {
         match self {
             Self::Kafka(sink) => sink.poll_landed(cx, flights),
+            Self::Native(sink) => sink.poll_landed(cx, flights),
         }
     }
 }
@@ -79,6 +105,7 @@ pub struct Cursor {
     pub name: TopicPartition,
     /// The partition's place in its consumer's tables.
     pub index: usize,
+    pub handle: Handle,
     pub offset: Offset,
     /// The offset is not in the log, and must be reset before reading goes on.
     pub out_of_range: bool,
@@ -113,28 +140,45 @@ impl Cursor {
 
 /// A connection that yields batches.
 pub enum Source {
-    Kafka(kafka::Fetches),
+    Kafka(Box<kafka::Fetches>),
+    Native(Box<native::Subscriptions>),
 }
 
 impl Source {
+    pub const CURSORS_MAX: usize = ENTRIES_MAX;
+
     pub async fn open(
         client: &Client,
         endpoint: &Endpoint,
+        cursors: &[Cursor],
         options: &ConsumerOptions,
     ) -> Result<Self> {
-        within(client.options().request_timeout, &endpoint.address, async {
-            Ok(Self::Kafka(
-                kafka::Fetches::open(&endpoint.address, client.options(), options).await?,
-            ))
+        let (Endpoint { address, shard }, limit) = (endpoint, client.options().request_timeout);
+        within(limit, address, async {
+            Ok(match shard {
+                None => Self::Kafka(Box::new(
+                    kafka::Fetches::open(address, client.options(), options).await?,
+                )),
+                Some(_) => {
+                    let connection = native::Connection::open(address, *shard).await?;
+                    Self::Native(Box::new(native::Subscriptions::new(
+                        connection,
+                        cursors,
+                        options,
+                        limit / 2,
+                    )))
+                }
+            })
         })
         .await
     }
 
-    /// Waits a short while at most, adds what came to `chunks`, and moves the cursors past it, even
+    /// Waits under the request timeout, adds what came to `chunks`, and moves the cursors past it, even
     /// when it fails. `cursors` must be the same each time, and sorted by name.
     pub async fn read(&mut self, cursors: &mut [Cursor], chunks: &mut Vec<Chunk>) -> Result<()> {
         match self {
             Self::Kafka(source) => source.read(cursors, chunks).await,
+            Self::Native(source) => source.read(cursors, chunks).await,
         }
     }
 }

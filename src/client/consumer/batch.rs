@@ -58,6 +58,10 @@ impl Batch {
         Error::refused(ErrorCode::CorruptMessage, message)
     }
 
+    pub fn name(&self) -> &TopicPartition {
+        &self.name
+    }
+
     pub fn topic(&self) -> &str {
         &self.name.topic
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{ConsumerOptions, OutOfRange};
 use crate::client::metadata::no_such_partition;
 use crate::client::retry::{Alarm, Backoff};
-use crate::client::route::Endpoint;
+use crate::client::route::{Endpoint, Location};
 use crate::client::transport::{Chunk, Cursor, Source};
 use crate::client::{Client, Error, OffsetAt, Result};
 use crate::error::ErrorCode;
@@ -45,7 +45,9 @@ impl Fetcher {
                 () = routing, if !unrouted.is_empty() => {
                     let (routed, failure) = this.route(&mut unrouted).await;
                     for (endpoint, cursors) in routed {
-                        feeds.spawn(this.clone().feed(endpoint, cursors));
+                        for cursors in cursors.chunks(Source::CURSORS_MAX) {
+                            feeds.spawn(this.clone().feed(endpoint.clone(), cursors.to_vec()));
+                        }
                     }
                     failure
                 }
@@ -76,23 +78,9 @@ impl Fetcher {
         cursors.sort_by(|a, b| a.name.cmp(&b.name));
         for cursors in cursors.chunk_by_mut(|a, b| a.name.topic == b.name.topic) {
             let topic = cursors[0].name.topic.clone();
-            let endpoints = self.client.locate(&topic, false).await;
+            let locations = self.client.locate(&topic, false).await;
             for cursor in cursors {
-                let endpoint = endpoints
-                    .as_ref()
-                    .map_err(Error::clone)
-                    .and_then(|endpoints| {
-                        let (partition, count) = (cursor.name.partition, endpoints.len());
-                        let endpoint = endpoints.get(partition as usize).cloned();
-                        endpoint.unwrap_or_else(|| Err(no_such_partition(&topic, partition, count)))
-                    });
-                let endpoint = match endpoint {
-                    Ok(endpoint) if cursor.out_of_range => {
-                        self.reset(cursor).await.map(|()| endpoint)
-                    }
-                    endpoint => endpoint,
-                };
-                match endpoint {
+                match self.prepare(cursor, &locations).await {
                     Ok(endpoint) => routed.entry(endpoint).or_default().push(cursor.clone()),
                     Err(error) => {
                         unrouted.push(cursor.clone());
@@ -102,6 +90,24 @@ impl Fetcher {
             }
         }
         (routed, failure)
+    }
+
+    async fn prepare(
+        &self,
+        cursor: &mut Cursor,
+        locations: &Result<Vec<Result<Location>>>,
+    ) -> Result<Endpoint> {
+        let (name, locations) = (&cursor.name, locations.as_ref().map_err(Error::clone)?);
+        let missing = || no_such_partition(&name.topic, name.partition, locations.len());
+        let location = locations
+            .get(name.partition as usize)
+            .ok_or_else(missing)?
+            .clone()?;
+        cursor.handle = location.handle;
+        if cursor.out_of_range {
+            self.reset(cursor).await?;
+        }
+        Ok(location.endpoint)
     }
 
     async fn reset(&self, cursor: &mut Cursor) -> Result<()> {
@@ -139,7 +145,7 @@ impl Fetcher {
         cursors: &mut [Cursor],
         had_worked: &mut bool,
     ) -> Result<std::convert::Infallible> {
-        let mut source = Source::open(&self.client, endpoint, &self.options).await?;
+        let mut source = Source::open(&self.client, endpoint, cursors, &self.options).await?;
         let mut alarm = Alarm::default();
         let limit = self.client.options().request_timeout;
         loop {

@@ -17,10 +17,14 @@ pub use self::batch::Batch;
 use self::fetcher::Fetcher;
 use super::error::unanswered;
 use super::metadata::no_such_partition;
+use super::route::NO_HANDLE;
 use super::transport::{Chunk, Cursor};
 use super::{Client, Error, OffsetAt, Result, TopicPartition};
 use crate::record::{Header, Offset};
 
+const READ_BYTES_MAX: usize = 256 << 20;
+
+/// Sizes above 256 MiB count as that.
 #[derive(Clone, Debug)]
 pub struct ConsumerOptions {
     /// The most that one partition contributes to one read. A larger batch still arrives.
@@ -85,7 +89,11 @@ impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
         Consumer {
             client: self.clone(),
-            options,
+            options: ConsumerOptions {
+                partition_bytes_max: options.partition_bytes_max.clamp(1, READ_BYTES_MAX),
+                buffer_bytes_max: options.buffer_bytes_max.clamp(1, READ_BYTES_MAX),
+                ..options
+            },
             indexes: BTreeMap::new(),
             positions: Vec::new(),
             reading: None,
@@ -148,6 +156,13 @@ impl Consumer {
         Some(self.positions[*index].1)
     }
 
+    /// Each assigned partition, with its position.
+    pub fn assignment(&self) -> impl Iterator<Item = (&TopicPartition, Offset)> {
+        self.indexes
+            .iter()
+            .map(|(name, &index)| (name, self.positions[index].1))
+    }
+
     /// Waits for the next batch from any assigned partition. Cancelling it loses nothing.
     ///
     /// Lost connections and moved leaders are dealt with here. An error means that they have kept
@@ -186,6 +201,7 @@ impl Consumer {
                 .map(|(index, (name, offset))| Cursor {
                     name: name.clone(),
                     index,
+                    handle: NO_HANDLE,
                     offset: *offset,
                     out_of_range: false,
                 });
@@ -239,6 +255,7 @@ impl Client {
         to: Seek,
     ) -> Result<Vec<Offset>> {
         let bound = match to {
+            _ if partitions.is_empty() => return Ok(Vec::new()),
             Seek::Offset(offset) if offset < Offset(0) => {
                 return Err(Error::Invalid(format!(
                     "offsets start at 0, so {offset} is not one"

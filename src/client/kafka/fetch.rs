@@ -32,15 +32,14 @@ impl Fetches {
         client: &ClientOptions,
         options: &ConsumerOptions,
     ) -> Result<Self> {
-        let bytes = |bytes: usize| bytes.clamp(1, 256 << 20) as i32;
         Ok(Self {
             connection: Connection::open(address, &client.client_id).await?,
             request: FetchRequest::default()
                 .with_max_wait_ms(millis(WAIT_MAX.min(client.request_timeout / 2)))
                 .with_min_bytes(1)
-                .with_max_bytes(bytes(options.buffer_bytes_max))
+                .with_max_bytes(options.buffer_bytes_max as i32)
                 .with_session_epoch(0),
-            partition_bytes_max: bytes(options.partition_bytes_max),
+            partition_bytes_max: options.partition_bytes_max as i32,
             moved: Vec::new(),
             first: 0,
         })

@@ -18,10 +18,14 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 pub use self::fetch::Fetches;
 pub use self::produce::Produces;
 use super::socket::Socket;
-use super::{Error, Result, check};
+use super::{Error, Result, check, native};
+
+const LENGTH_BYTES: usize = 4;
 
 pub struct Connection {
     socket: Socket,
+    /// Carries the calls instead of `socket`, for a group's member that uses the native protocol.
+    tunnel: Option<native::Connection>,
     client_id: StrBytes,
     versions: Vec<ApiVersion>,
     /// Replies come in the order of requests, so two counters match them up.
@@ -33,6 +37,7 @@ impl Connection {
     pub async fn open(address: &str, client_id: &str) -> Result<Self> {
         let mut connection = Self {
             socket: Socket::connect(address).await?,
+            tunnel: None,
             client_id: text(client_id),
             versions: Vec::new(),
             requests_sent: 0,
@@ -47,8 +52,17 @@ impl Connection {
         Ok(connection)
     }
 
+    /// Sends all later calls, which must be a group's, inside native frames.
+    pub async fn tunnel(&mut self) -> Result<()> {
+        self.tunnel = Some(native::Connection::open(self.socket.address(), None).await?);
+        Ok(())
+    }
+
     pub fn is_stale(&self) -> bool {
-        self.socket.is_stale()
+        self.tunnel
+            .as_ref()
+            .map_or(&self.socket, native::Connection::socket)
+            .is_stale()
     }
 
     /// The newest version of `R`, up to `version_max`, that both sides know.
@@ -77,7 +91,12 @@ impl Connection {
         self.begin::<R>(version, body_bytes.map_err(|e| self.unsupported::<R>(e))?)?;
         let encoded = request.encode(self.socket.tail(), version);
         encoded.map_err(|cause| self.unsupported::<R>(cause))?;
-        poll_fn(|cx| self.poll_response::<R>(cx, version)).await
+        let Some(tunnel) = &mut self.tunnel else {
+            return poll_fn(|cx| self.poll_response::<R>(cx, version)).await;
+        };
+        let request = self.socket.tail().split().freeze().slice(LENGTH_BYTES..);
+        let response = tunnel.ask_group(request).await?;
+        self.read_response::<R>(response, version)
     }
 
     /// Queues all of a request that comes before its body.
@@ -101,16 +120,19 @@ impl Connection {
         cx: &mut Context<'_>,
         version: i16,
     ) -> Poll<Result<R::Response>> {
-        let frame_bytes = |length: &[u8; 4]| 4 + u32::from_be_bytes(*length) as usize;
-        let mut frame = ready!(self.socket.poll_frame(cx, frame_bytes))?;
-        frame.advance(4);
+        let mut frame = ready!(self.socket.poll_frame(cx))?;
+        frame.advance(LENGTH_BYTES);
+        Poll::Ready(self.read_response::<R>(frame, version))
+    }
+
+    fn read_response<R: Request>(&mut self, mut frame: Bytes, version: i16) -> Result<R::Response> {
         let header: ResponseHeader =
             self.decode(&mut frame, R::Response::header_version(version))?;
         if header.correlation_id != self.replies_read {
-            return Poll::Ready(Err(self.malformed("it answers another request")));
+            return Err(self.malformed("it answers another request"));
         }
         self.replies_read = self.replies_read.wrapping_add(1);
-        Poll::Ready(self.decode(&mut frame, version))
+        self.decode(&mut frame, version)
     }
 
     fn decode<T: Decodable>(&self, frame: &mut Bytes, version: i16) -> Result<T> {

@@ -53,6 +53,7 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
 impl Lane {
     async fn serve(&mut self) -> Result<()> {
         let mut sink = Sink::open(&self.shared.client, &self.endpoint).await?;
+        lock(&self.shared.buffer).limit_requests(self.id, sink.request_bytes_max());
         poll_fn(|cx| self.poll(cx, &mut sink)).await
     }
 

@@ -11,6 +11,8 @@ mod options;
 mod pacer;
 mod partitioner;
 mod queue;
+#[cfg(test)]
+mod simulation;
 mod supervisor;
 
 use std::sync::{Arc, Mutex};

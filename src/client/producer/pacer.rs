@@ -61,3 +61,41 @@ impl Pacer {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn hold(pacer: &Pacer, in_flight: usize, urgent: bool) -> Option<Duration> {
+        let since = Instant::now();
+        Some(pacer.due(Backlog { since, urgent }, in_flight)? - since)
+    }
+
+    #[test]
+    fn adaptive_batching_overlaps_requests_only_while_round_trips_stay_short() {
+        let mut pacer = Pacer::new(
+            Batching::Adaptive {
+                latency_budget: 10 * MS,
+            },
+            5,
+        );
+        (0..10).for_each(|_| pacer.observe(MS));
+        assert_eq!(hold(&pacer, 1, false), Some(Duration::ZERO));
+
+        (0..10).for_each(|_| pacer.observe(5 * MS));
+        assert_eq!(hold(&pacer, 0, false), Some(Duration::ZERO));
+        assert_eq!(hold(&pacer, 1, false), Some(10 * MS - TIMER_STEP));
+        assert_eq!(hold(&pacer, 4, true), Some(Duration::ZERO));
+        assert_eq!(hold(&pacer, 5, true), None);
+    }
+
+    #[test]
+    fn a_linger_holds_even_an_idle_connection_unless_waiting_is_pointless() {
+        let pacer = Pacer::new(Batching::Fixed { linger: 3 * MS }, 2);
+        assert_eq!(hold(&pacer, 0, false), Some(3 * MS));
+        assert_eq!(hold(&pacer, 1, true), Some(Duration::ZERO));
+        assert_eq!(hold(&pacer, 2, true), None);
+    }
+}

@@ -49,3 +49,27 @@ fn murmur2(key: &[u8]) -> u32 {
     hash = (hash ^ (hash >> 13)).wrapping_mul(MIX);
     hash ^ (hash >> 15)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As printed by `Utils.murmur2` in Kafka 4.4's Java client.
+    #[test]
+    fn hashes_match_the_java_client_for_every_tail_length_and_for_high_bytes() {
+        for (key, expected) in [
+            ("", 275_646_681),
+            ("a", -1_563_381_124),
+            ("ab", 316_155_434),
+            ("abc", 479_470_107),
+            ("mill", 966_104_072),
+            ("leats", -452_616_177),
+            ("water wheel", -1_780_424_292),
+            ("é", 186_971_271),
+            ("żółć", 475_252_577),
+            ("水車小屋", 181_526_694),
+        ] {
+            assert_eq!(murmur2(key.as_bytes()) as i32, expected, "{key}");
+        }
+    }
+}

@@ -16,9 +16,11 @@ use bytes::Bytes;
 use super::Message;
 use super::delivery::{Delivery, Outcome};
 use super::pacer::Backlog;
+use crate::client::route::NO_HANDLE;
 use crate::client::transport::{Parcel, Slot};
 use crate::client::{Error, Result, TopicPartition};
 use crate::error::ErrorCode;
+use crate::native::Handle;
 use crate::record::{self, BatchBuilder, Compression, Offset, Sequence};
 
 /// Brokers remember this many batches for each producer and partition.
@@ -35,6 +37,7 @@ pub struct Identity {
 pub struct Queue {
     name: TopicPartition,
     slot: Slot,
+    pub handle: Handle,
     /// Oldest first. Only the last can still be open.
     batches: VecDeque<Batch>,
     /// The serial number of the first batch. Parcels name their batch by its serial number.
@@ -77,6 +80,7 @@ enum Body {
 pub struct Unsealed {
     name: TopicPartition,
     pub slot: Slot,
+    handle: Handle,
     serial: u64,
     body: Body,
     sequence: Sequence,
@@ -103,6 +107,7 @@ impl Unsealed {
         Parcel {
             name: self.name,
             slot: self.slot,
+            handle: self.handle,
             serial: self.serial,
             batch,
             answer: None,
@@ -130,6 +135,7 @@ impl Queue {
         Self {
             name,
             slot,
+            handle: NO_HANDLE,
             batches: VecDeque::new(),
             first_serial: 0,
             next_position: 0,
@@ -251,6 +257,7 @@ impl Queue {
         let unsealed = Unsealed {
             name: self.name.clone(),
             slot: self.slot,
+            handle: self.handle,
             serial: self.first_serial + self.next_position as u64,
             body: batch
                 .body

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::queue::Identity;
 use super::{Shared, lane};
 use crate::client::retry::Backoff;
-use crate::client::route::Endpoint;
+use crate::client::route::Location;
 use crate::client::{Client, Result, check, lock};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
@@ -64,7 +64,7 @@ impl Supervisor {
                     .await
             };
             match located.await {
-                Ok(endpoints) => _ = shared.adopt(&name, endpoints),
+                Ok(locations) => _ = shared.adopt(&name, locations),
                 Err(error) => {
                     shared.settle(|buffer, finished| buffer.expire(&name, &error, finished))
                 }
@@ -86,7 +86,7 @@ impl Supervisor {
 impl Shared {
     /// Learns a topic's partitions and size limit, and returns its index in the buffer.
     pub(super) async fn look_up(self: &Arc<Self>, name: &str) -> Result<usize> {
-        let endpoints = self.client.locate(name, self.options.create_topics).await?;
+        let locations = self.client.locate(name, self.options.create_topics).await?;
         // Those who may write to a topic are not always allowed to read its settings.
         let limit = self
             .client
@@ -94,17 +94,17 @@ impl Shared {
             .await;
         let limit = limit.and_then(|settings| settings).ok();
         let limit = limit.and_then(|mut settings| settings.pop()?.value?.parse().ok());
-        let topic = self.adopt(name, endpoints);
+        let topic = self.adopt(name, locations);
         if let Some(limit) = limit {
             lock(&self.buffer).set_message_bytes_max(topic, limit);
         }
         Ok(topic)
     }
 
-    fn adopt(self: &Arc<Self>, name: &str, endpoints: Vec<Result<Endpoint>>) -> usize {
+    fn adopt(self: &Arc<Self>, name: &str, locations: Vec<Result<Location>>) -> usize {
         let (topic, new_lanes) = self.settle(|buffer, finished| {
             (
-                buffer.route(name, endpoints, finished),
+                buffer.route(name, locations, finished),
                 buffer.start_lanes(),
             )
         });

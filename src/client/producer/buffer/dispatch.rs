@@ -8,7 +8,7 @@ use crate::client::Error;
 use crate::client::error::unanswered;
 use crate::client::producer::pacer::Backlog;
 use crate::client::producer::queue::{Finished, Unsealed};
-use crate::client::transport::{Parcel, Slot};
+use crate::client::transport::{Flight, Parcel, Slot};
 
 pub enum Turn {
     /// A request's worth of batches has been handed over.
@@ -38,6 +38,10 @@ impl Buffer {
         if lane.backlog != before || lane.due.is_some_and(|due| due <= now) {
             lane.wake();
         }
+    }
+
+    pub fn limit_requests(&mut self, id: LaneId, bytes_max: usize) {
+        self.lanes[id].request_bytes_max = self.options.request_bytes_max.min(bytes_max);
     }
 
     /// Moves a request's worth of batches into `out` if `due` says that it is time.
@@ -72,8 +76,10 @@ impl Buffer {
     }
 
     fn take(&mut self, id: LaneId, now: Instant, out: &mut Vec<Unsealed>) {
-        let mut room = self.options.request_bytes_max;
-        while let Some(&slot) = self.lanes[id].ready.front() {
+        let mut room = self.lanes[id].request_bytes_max;
+        while let Some(&slot) = self.lanes[id].ready.front()
+            && out.len() < Flight::PARCELS_MAX
+        {
             let topic = &mut self.topics[slot.topic];
             let partition = &mut topic.partitions[slot.partition];
             if partition.listed_in == Some(id) {

@@ -62,6 +62,7 @@ struct Partition {
 struct Lane {
     endpoint: Endpoint,
     status: LaneStatus,
+    request_bytes_max: usize,
     /// Partitions with a batch to send, longest waiting first.
     ready: VecDeque<Slot>,
     backlog: Option<Backlog>,

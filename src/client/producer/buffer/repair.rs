@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Buffer, Lane, LaneId, LaneStatus, Partition, Topic};
 use crate::client::producer::queue::{Finished, Identity, Queue};
-use crate::client::route::Endpoint;
+use crate::client::route::{Endpoint, Location};
 use crate::client::transport::Slot;
 use crate::client::{Error, Result, TopicPartition};
 
@@ -41,7 +41,7 @@ impl Buffer {
     pub fn route(
         &mut self,
         name: &str,
-        endpoints: Vec<Result<Endpoint>>,
+        locations: Vec<Result<Location>>,
         finished: &mut Vec<Finished>,
     ) -> usize {
         let known = self.topics.iter().position(|topic| &*topic.name == name);
@@ -49,33 +49,37 @@ impl Buffer {
             self.topics.push(Topic {
                 name: name.into(),
                 partitions: Vec::new(),
-                sticky: fastrand::usize(..endpoints.len()),
+                sticky: fastrand::usize(..locations.len()),
                 message_bytes_max: usize::MAX,
                 batch_bytes_hint: 0,
             });
             self.topics.len() - 1
         });
-        for (partition, endpoint) in endpoints.into_iter().enumerate() {
+        for (partition, location) in locations.into_iter().enumerate() {
             let slot = Slot { topic, partition };
             if partition == self.topics[topic].partitions.len() {
-                self.add_partition(slot, endpoint);
+                self.add_partition(slot, location);
             } else if self.partition(slot).queue.awaits_repair() {
-                self.reroute(slot, endpoint, finished);
+                self.reroute(slot, location, finished);
             }
         }
         topic
     }
 
-    fn add_partition(&mut self, slot: Slot, endpoint: Result<Endpoint>) {
+    fn add_partition(&mut self, slot: Slot, location: Result<Location>) {
         let name = TopicPartition::new(self.topics[slot.topic].name.clone(), slot.partition as i32);
         let mut queue = Queue::new(name, slot, self.identity);
-        let lane = endpoint
-            .map(|endpoint| self.lane_to(endpoint))
-            .unwrap_or_else(|cause| {
+        let lane = match location {
+            Ok(location) => {
+                queue.handle = location.handle;
+                self.lane_to(location.endpoint)
+            }
+            Err(cause) => {
                 queue.stall(cause);
                 self.needs_attention = true;
                 LaneId::MAX
-            });
+            }
+        };
         let listed_in = None;
         self.topics[slot.topic].partitions.push(Partition {
             queue,
@@ -84,15 +88,17 @@ impl Buffer {
         });
     }
 
-    fn reroute(&mut self, slot: Slot, endpoint: Result<Endpoint>, finished: &mut Vec<Finished>) {
+    fn reroute(&mut self, slot: Slot, location: Result<Location>, finished: &mut Vec<Finished>) {
         let (timeout, now) = (self.options.delivery_timeout, Instant::now());
         self.partition(slot)
             .queue
-            .expire(endpoint.as_ref().err(), timeout, now, finished);
-        let Ok(endpoint) = endpoint else { return };
+            .expire(location.as_ref().err(), timeout, now, finished);
+        let Ok(Location { endpoint, handle }) = location else {
+            return;
+        };
         let lane = self.lane_to(endpoint);
         let partition = &mut self.topics[slot.topic].partitions[slot.partition];
-        partition.lane = lane;
+        (partition.lane, partition.queue.handle) = (lane, handle);
         // A broker takes a higher epoch from an idempotent producer without being asked first.
         partition.queue.resume(|| {
             let identity = self.identity.as_mut()?;
@@ -117,6 +123,7 @@ impl Buffer {
             self.lanes.push(Lane {
                 endpoint,
                 status: LaneStatus::Unused,
+                request_bytes_max: self.options.request_bytes_max,
                 ready: Default::default(),
                 backlog: None,
                 due: None,

@@ -1,0 +1,85 @@
+//! Starts `leat serve` on a free port, with its data on the build directory's disk.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+
+use tempfile::TempDir;
+
+pub struct Broker {
+    pub address: String,
+    /// `None` for a broker that was running already.
+    own: Option<(Child, TempDir)>,
+}
+
+impl Broker {
+    /// For a scenario that any Kafka-compatible broker must pass. It uses the one at the address in
+    /// `BROKER_ADDRESS` if that is set, so keep to unique names.
+    pub fn any() -> Self {
+        match std::env::var("BROKER_ADDRESS") {
+            Ok(address) => Self { address, own: None },
+            Err(_) => Self::start(),
+        }
+    }
+
+    pub fn start() -> Self {
+        let directory = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (process, address) = serve(&directory, "127.0.0.1:0");
+        let own = Some((process, directory));
+        Self { address, own }
+    }
+
+    pub fn is_leat(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some((process, _)) = &mut self.own {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    /// Starts again after a kill, with the same data and port.
+    pub fn restart(&mut self) {
+        let (process, directory) = self.own.as_mut().expect("a broker of our own");
+        (*process, _) = serve(directory, &self.address);
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Two shards on any machine, so that requests cross between them.
+fn serve(directory: &TempDir, listen: &str) -> (Child, String) {
+    let mut process = Command::new(env!("CARGO_BIN_EXE_leat"))
+        .args([
+            "serve",
+            "--shards=2",
+            "--memory=256MiB",
+            "--listen",
+            listen,
+            "--data-dir",
+        ])
+        .arg(directory.path().join("data"))
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let log = BufReader::new(process.stderr.take().unwrap()).lines();
+    let mut log = log
+        .map_while(Result::ok)
+        .inspect(|line| eprintln!("{line}"));
+    let address = log.find_map(|line| {
+        let (_, rest) = line.split_once("listening on ")?;
+        rest.split([' ', ',']).next().map(str::to_owned)
+    });
+    thread::spawn(|| log.count());
+    (
+        process,
+        address.expect("the broker ended before it was ready"),
+    )
+}
