@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use super::Shared;
+use super::batch::Unsealed;
 use super::buffer::{LaneId, Turn};
 use super::pacer::Pacer;
-use super::queue::Unsealed;
 use crate::client::retry::{Alarm, silence};
 use crate::client::route::Endpoint;
 use crate::client::transport::{Flight, Parcel, Sink};

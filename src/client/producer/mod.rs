@@ -4,6 +4,7 @@
 //! connection has a task, a [`lane`], that ships batches when its [`pacer`] says so. Whatever goes
 //! wrong stalls the partitions concerned, until the [`supervisor`] has found them a route again.
 
+mod batch;
 mod buffer;
 mod delivery;
 mod lane;
@@ -20,11 +21,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
 
+use self::batch::Finished;
 use self::buffer::Buffer;
 pub use self::delivery::{BatchReport, Delivered, Delivery};
 pub use self::options::{Batching, Message, OnBatch, ProducerOptions};
 pub use self::partitioner::{Murmur2, Partitioner, Route};
-use self::queue::Finished;
 use self::supervisor::{Supervisor, new_identity};
 use super::{Client, Error, Result, lock};
 

@@ -5,23 +5,23 @@
 //!
 //! A batch keeps its sequence number, which is how the broker spots a repeat, until the broker
 //! calls the *oldest* batch out of sequence. That proves that neither it nor any later one was
-//! written, so only then are they numbered afresh, under a new epoch.
+//! written, so only then are they numbered afresh, under a new epoch. One doubt remains: if the gap
+//! was left by a batch whose fate is unknown, old copies of them all may still be on their way to
+//! the broker. Those that have such a copy are then reported as unknown rather than sent again.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-
 use super::Message;
-use super::delivery::{Delivery, Outcome};
+use super::batch::{Batch, Body, Finished, Unsealed};
+use super::delivery::Delivery;
 use super::pacer::Backlog;
 use crate::client::route::NO_HANDLE;
 use crate::client::transport::{Parcel, Slot};
 use crate::client::{Error, Result, TopicPartition};
 use crate::error::ErrorCode;
 use crate::native::Handle;
-use crate::record::{self, BatchBuilder, Compression, Offset, Sequence};
+use crate::record::{BatchBuilder, Offset, Sequence};
 
 /// Brokers remember this many batches for each producer and partition.
 const BATCHES_IN_FLIGHT_MAX: usize = 5;
@@ -49,6 +49,8 @@ pub struct Queue {
     identity: Option<Identity>,
     next_sequence: i32,
     needs_new_epoch: bool,
+    /// Since the last success in this epoch, a batch has been given up with its fate unknown.
+    gap_in_doubt: bool,
     /// A broker that has no record of a producer accepts any sequence number, so it could write a
     /// second batch after refusing the first. Batches overlap only while this is recent.
     acknowledged_at: Option<Instant>,
@@ -56,81 +58,7 @@ pub struct Queue {
     stall: Option<Error>,
 }
 
-struct Batch {
-    /// `None` while it is in flight.
-    body: Option<Body>,
-    is_open: bool,
-    outcome: Arc<Outcome>,
-    created_at: Instant,
-    record_count: usize,
-    bytes: usize,
-    reserved_bytes: usize,
-    sequence: Option<Sequence>,
-    /// Some attempt ended in a way that does not rule out a write.
-    maybe_written: bool,
-    result: Option<Result<Offset>>,
-}
-
-enum Body {
-    Building(BatchBuilder),
-    Sealed(Bytes),
-}
-
-/// A batch on its way out, with the costly part of preparing it still to do.
-pub struct Unsealed {
-    name: TopicPartition,
-    pub slot: Slot,
-    handle: Handle,
-    serial: u64,
-    body: Body,
-    sequence: Sequence,
-    pub bytes: usize,
-}
-
-/// A batch whose senders are yet to be told.
-pub struct Finished {
-    pub name: TopicPartition,
-    pub outcome: Arc<Outcome>,
-    pub record_count: usize,
-    pub bytes: usize,
-    /// What it counted for in the producer's memory.
-    pub charged_bytes: usize,
-    pub result: Result<Offset>,
-}
-
-impl Unsealed {
-    pub fn seal(self, compression: Compression) -> Parcel {
-        let batch = match self.body {
-            Body::Building(builder) => builder.finish(compression, self.sequence),
-            Body::Sealed(batch) => record::resequence(batch, self.sequence),
-        };
-        Parcel {
-            name: self.name,
-            slot: self.slot,
-            handle: self.handle,
-            serial: self.serial,
-            batch,
-            answer: None,
-        }
-    }
-}
-
-impl Batch {
-    fn charged_bytes(&self) -> usize {
-        self.bytes.max(self.reserved_bytes) + Queue::BATCH_OVERHEAD_BYTES
-    }
-
-    fn fail(&mut self, error: Error) {
-        self.result.get_or_insert(Err(match self.maybe_written {
-            true => Error::OutcomeUnknown(Box::new(error)),
-            false => error,
-        }));
-    }
-}
-
 impl Queue {
-    pub const BATCH_OVERHEAD_BYTES: usize = size_of::<Batch>() + size_of::<Outcome>();
-
     pub fn new(name: TopicPartition, slot: Slot, identity: Option<Identity>) -> Self {
         Self {
             name,
@@ -143,6 +71,7 @@ impl Queue {
             identity,
             next_sequence: 0,
             needs_new_epoch: false,
+            gap_in_doubt: false,
             acknowledged_at: None,
             stall: None,
         }
@@ -156,18 +85,7 @@ impl Queue {
         now: Instant,
     ) -> (Delivery, usize) {
         self.close();
-        let batch = Batch {
-            bytes: builder.size(),
-            body: Some(Body::Building(builder)),
-            is_open: true,
-            outcome: Arc::default(),
-            created_at: now,
-            record_count: 1,
-            reserved_bytes,
-            sequence: None,
-            maybe_written: false,
-            result: None,
-        };
+        let batch = Batch::new(builder, reserved_bytes, now);
         let delivery = Delivery::new(batch.outcome.clone(), self.name.partition, 0);
         let charged_bytes = batch.charged_bytes();
         self.batches.push_back(batch);
@@ -315,6 +233,11 @@ impl Queue {
 
     fn finish(&mut self, finished: &mut Vec<Finished>) {
         while let Some(batch) = self.batches.pop_front_if(|batch| batch.result.is_some()) {
+            let result = batch
+                .result
+                .clone()
+                .expect("only batches with a result are taken");
+            self.gap_in_doubt = result.is_err() && (self.gap_in_doubt || batch.maybe_written);
             self.first_serial += 1;
             self.next_position = self.next_position.saturating_sub(1);
             finished.push(Finished {
@@ -323,7 +246,7 @@ impl Queue {
                 bytes: batch.bytes,
                 charged_bytes: batch.charged_bytes(),
                 outcome: batch.outcome,
-                result: batch.result.expect("only batches with a result are taken"),
+                result,
             });
         }
     }
@@ -376,14 +299,26 @@ impl Queue {
     }
 
     /// Ends the stall, unless that takes a new epoch and `new_epoch` has none to give.
-    pub fn resume(&mut self, new_epoch: impl FnOnce() -> Option<Identity>) {
-        assert!(self.awaits_repair(), "resending now could reorder batches");
+    pub fn resume(
+        &mut self,
+        new_epoch: impl FnOnce() -> Option<Identity>,
+        finished: &mut Vec<Finished>,
+    ) {
+        assert_eq!(self.in_flight, 0, "resending now could reorder batches");
+        let Some(cause) = self.stall.clone() else {
+            return;
+        };
         if self.needs_new_epoch {
             let Some(identity) = new_epoch() else { return };
-            (self.identity, self.next_sequence, self.needs_new_epoch) = (Some(identity), 0, false);
-            self.batches
-                .iter_mut()
-                .for_each(|batch| batch.sequence = None);
+            for batch in &mut self.batches {
+                batch.sequence = None;
+                if self.gap_in_doubt && batch.maybe_written {
+                    batch.fail(cause.clone());
+                }
+            }
+            self.finish(finished);
+            (self.identity, self.next_sequence) = (Some(identity), 0);
+            (self.needs_new_epoch, self.gap_in_doubt) = (false, false);
         }
         (self.stall, self.acknowledged_at, self.next_position) = (None, None, 0);
     }

@@ -8,8 +8,9 @@ use std::time::Instant;
 use bytes::Bytes;
 use fastrand::Rng;
 
+use super::batch::Finished;
 use super::buffer::{Buffer, Turn};
-use super::queue::{Finished, Identity};
+use super::queue::Identity;
 use super::{Delivery, Message, ProducerOptions};
 use crate::client::route::{Endpoint, Location, NO_HANDLE};
 use crate::client::transport::Parcel;

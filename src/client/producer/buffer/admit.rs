@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Buffer, Lane, Topic};
 use crate::client::metadata::no_such_partition;
-use crate::client::producer::queue::Queue;
+use crate::client::producer::batch::Batch;
 use crate::client::transport::Slot;
 use crate::client::{Delivery, Error, Message, Result, Route};
 use crate::error::ErrorCode;
@@ -76,7 +76,7 @@ impl Buffer {
         }
         let topic = &self.topics[slot.topic];
         let room = self.options.buffer_bytes_max - self.used_bytes;
-        let room = room.saturating_sub(Queue::BATCH_OVERHEAD_BYTES);
+        let room = room.saturating_sub(Batch::OVERHEAD_BYTES);
         // A good guess means that the batch is never moved. A bad one must not starve the others.
         let guess = topic.batch_bytes_hint + topic.batch_bytes_hint / 4;
         let reserved_bytes = guess.min(size_max).min(room / 4);

@@ -6,8 +6,8 @@ use std::time::Instant;
 use super::{Buffer, LaneId, LaneStatus};
 use crate::client::Error;
 use crate::client::error::unanswered;
+use crate::client::producer::batch::{Finished, Unsealed};
 use crate::client::producer::pacer::Backlog;
-use crate::client::producer::queue::{Finished, Unsealed};
 use crate::client::transport::{Flight, Parcel, Slot};
 
 pub enum Turn {

@@ -12,8 +12,9 @@ use std::task::Waker;
 use std::time::Instant;
 
 pub use self::dispatch::Turn;
+use super::batch::Finished;
 use super::pacer::Backlog;
-use super::queue::{Finished, Identity, Queue};
+use super::queue::{Identity, Queue};
 use super::{Delivery, ProducerOptions};
 use crate::client::Error;
 use crate::client::route::Endpoint;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Buffer, Lane, LaneId, LaneStatus, Partition, Topic};
-use crate::client::producer::queue::{Finished, Identity, Queue};
+use crate::client::producer::batch::Finished;
+use crate::client::producer::queue::{Identity, Queue};
 use crate::client::route::{Endpoint, Location};
 use crate::client::transport::Slot;
 use crate::client::{Error, Result, TopicPartition};
@@ -100,11 +101,12 @@ impl Buffer {
         let partition = &mut self.topics[slot.topic].partitions[slot.partition];
         (partition.lane, partition.queue.handle) = (lane, handle);
         // A broker takes a higher epoch from an idempotent producer without being asked first.
-        partition.queue.resume(|| {
+        let new_epoch = || {
             let identity = self.identity.as_mut()?;
             identity.epoch = identity.epoch.checked_add(1)?;
             Some(*identity)
-        });
+        };
+        partition.queue.resume(new_epoch, finished);
         self.offer(slot, now);
     }
 
