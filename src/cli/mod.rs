@@ -1,5 +1,14 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
+mod connect;
+mod consume;
+mod input;
+mod json_line;
+mod output;
+mod produce;
+mod topic;
+mod values;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -17,11 +26,22 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Send lines, or other records, from standard input to a topic
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Args),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Produce(args) => produce::run(args),
+            Self::Consume(args) => consume::run(args),
+            Self::Topic(args) => topic::run(args),
+        }
     }
 }
 
@@ -64,18 +84,5 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
 fn complain(message: &str) {
     let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
     // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "leat: {}", printable(&line));
-}
-
-/// Escapes control characters, so that text from a file or a broker cannot drive the terminal.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
+    let _ = writeln!(io::stderr(), "leat: {}", output::printable(&line));
 }

@@ -128,6 +128,12 @@ impl Consumer {
         self.assign(topic, 0..count as i32, from).await
     }
 
+    /// As [`assign`](Self::assign) with [`Seek::Offset`], but without asking the broker: a partition
+    /// that does not exist is reported by a later receive.
+    pub fn seek(&mut self, topic: &str, partition: i32, offset: Offset) {
+        self.set_position(TopicPartition::new(topic, partition), offset);
+    }
+
     pub(super) fn set_position(&mut self, name: TopicPartition, offset: Offset) {
         self.reading = None;
         let index = *self

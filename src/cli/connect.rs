@@ -1,0 +1,74 @@
+//! How the client commands reach a broker.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use crate::client::{Client, ClientOptions, Error, Protocol};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Connection")]
+pub struct BrokerArgs {
+    /// The broker, or several with commas between
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        env = "LEAT_BROKER"
+    )]
+    #[arg(default_value = "127.0.0.1:9092")]
+    pub broker: String,
+
+    /// How long to keep trying when the broker does not answer
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+/// For commands that move records. Administration always uses Kafka's protocol.
+#[derive(clap::Args, Clone, Debug)]
+pub struct DataArgs {
+    #[command(flatten)]
+    pub broker: BrokerArgs,
+
+    /// native, kafka, or auto for native wherever the broker speaks it
+    #[arg(long, default_value_t, help_heading = "Connection")]
+    pub protocol: Protocol,
+}
+
+impl BrokerArgs {
+    /// Connects, and runs `command` to its end on this thread.
+    pub fn run<T>(&self, command: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+        self.run_over(Protocol::Kafka, command)
+    }
+
+    fn run_over<T>(
+        &self,
+        protocol: Protocol,
+        command: impl AsyncFnOnce(Client) -> Result<T>,
+    ) -> Result<T> {
+        let options = ClientOptions {
+            protocol,
+            request_timeout: self.timeout,
+            ..ClientOptions::default()
+        };
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build()?.block_on(async {
+            match Client::connect(&self.broker, options).await {
+                Ok(client) => command(client).await,
+                Err(error @ Error::Connection { .. }) => Err(anyhow!(
+                    "{error}; start a broker with `leat serve`, or name another with -b HOST:PORT"
+                )),
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+}
+
+impl DataArgs {
+    /// As [`BrokerArgs::run`], over the chosen protocol.
+    pub fn run<T>(&self, command: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
+        self.broker.run_over(self.protocol, command)
+    }
+}

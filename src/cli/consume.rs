@@ -1,0 +1,224 @@
+//! `leat consume`: prints a topic's records, up to its present end or as they arrive.
+//!
+//! One thread receives and another prints, so a slow reader never stalls the connections.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::thread;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::sync::mpsc;
+
+use super::connect::DataArgs;
+use super::{json_line, values};
+use crate::client::{Batch, Client, Consumer, ConsumerOptions, OffsetAt, OutOfRange, Seek};
+use crate::error::ErrorCode;
+use crate::record::{Offset, Record};
+
+const OUTPUT_BYTES: usize = 256 << 10;
+const QUEUED_BATCHES_MAX: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topic: String,
+
+    /// Where to begin in each partition: start, end, an offset, or -N for N before the end
+    #[arg(long, value_name = "PLACE", default_value = "start", value_parser = place)]
+    #[arg(allow_negative_numbers = true)]
+    from: Place,
+
+    /// Begin at a time: 2025-06-01T12:00:00Z, milliseconds since 1970, or an age such as 15m
+    #[arg(long, value_name = "TIME", value_parser = time_ms, conflicts_with = "from")]
+    since: Option<i64>,
+
+    /// Keep waiting for new records, instead of stopping at the end
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Stop after this many records
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    /// Read only these partitions
+    #[arg(short, long = "partition", value_name = "N,N", value_delimiter = ',')]
+    partitions: Vec<i32>,
+
+    /// Print each key, then this, then the value
+    #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::escaped)]
+    key_separator: Option<String>,
+
+    /// Print this after each record; '' prints values end to end
+    #[arg(short, long, value_name = "TEXT", default_value = r"\n", value_parser = values::escaped)]
+    delimiter: String,
+
+    /// Print a line of JSON for each record, with its offset, time, key and headers
+    #[arg(long, conflicts_with_all = ["key_separator", "delimiter"])]
+    json: bool,
+
+    #[command(flatten)]
+    connection: DataArgs,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Start,
+    At(Offset),
+    BeforeEnd(i64),
+}
+
+fn place(text: &str) -> Result<Place, &'static str> {
+    match (text, text.parse::<i64>()) {
+        ("start", _) => Ok(Place::Start),
+        ("end", _) => Ok(Place::BeforeEnd(0)),
+        (_, Ok(back)) if text.starts_with('-') => Ok(Place::BeforeEnd(back.saturating_neg())),
+        (_, Ok(offset)) => Ok(Place::At(Offset(offset))),
+        _ => Err("write start, end, an offset or -N; for a time, use --since"),
+    }
+}
+
+fn time_ms(text: &str) -> Result<i64, &'static str> {
+    if let Ok(milliseconds @ 0..) = text.parse::<i64>() {
+        return Ok(milliseconds);
+    }
+    let ago = |age| SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
+    let time = humantime::parse_rfc3339(text).or_else(|_| humantime::parse_duration(text).map(ago));
+    let time = time.or(Err("write a UTC time such as 2025-06-01T12:00:00Z, \
+                            milliseconds since 1970, or an age such as 15m"))?;
+    Ok(time
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as i64)
+}
+
+/// A batch, and the offset in its partition at which printing stops.
+type Portion = (Batch, Offset);
+
+pub fn run(args: Args) -> Result<()> {
+    let (sender, receiver) = mpsc::channel(QUEUED_BATCHES_MAX);
+    thread::scope(|scope| {
+        let printer = scope.spawn(|| print_all(&args, receiver));
+        let received = args.connection.run(async |client| {
+            let sender = { sender };
+            tokio::select! {
+                received = receive_all(&args, &client, &sender) => received,
+                () = sender.closed() => Ok(()),
+            }
+        });
+        printer
+            .join()
+            .expect("the printer does not panic")
+            .and(received)
+    })
+}
+
+async fn receive_all(args: &Args, client: &Client, printer: &mpsc::Sender<Portion>) -> Result<()> {
+    let mut consumer = client.consumer(ConsumerOptions {
+        out_of_range: OutOfRange::Fail,
+        ..ConsumerOptions::default()
+    });
+    let mut stops = assign(args, client, &mut consumer).await?;
+    while !stops.is_empty() {
+        let batch = consumer.recv().await.map_err(|error| match error.code() {
+            Some(ErrorCode::OffsetOutOfRange) => anyhow!(
+                "records were deleted before they could be read ({error}); start again with --from"
+            ),
+            _ => error.into(),
+        })?;
+        let Some(&stop) = stops.get(&batch.partition()) else {
+            continue;
+        };
+        if batch.next_offset() >= stop {
+            stops.remove(&batch.partition());
+        }
+        if printer.send((batch, stop)).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Positions `consumer`, and returns where to stop in each partition that has something to print.
+async fn assign(
+    args: &Args,
+    client: &Client,
+    consumer: &mut Consumer,
+) -> Result<BTreeMap<i32, Offset>> {
+    let topic = &args.topic;
+    let mut partitions = args.partitions.clone();
+    if partitions.is_empty() {
+        partitions.extend(0..client.topic(topic).await?.partitions.len() as i32);
+    }
+    let first = args.since.map_or(Seek::Start, Seek::Time);
+    consumer.assign(topic, partitions.clone(), first).await?;
+    let ends = client
+        .find_offsets(topic, &partitions, OffsetAt::End)
+        .await?;
+
+    let mut stops = BTreeMap::new();
+    for (partition, end) in partitions.into_iter().zip(ends) {
+        let end = end
+            .context("the broker did not say where a partition ends")?
+            .offset;
+        let Some(first) = consumer.position(topic, partition) else {
+            continue;
+        };
+        let from = match args.from {
+            Place::Start => first,
+            Place::BeforeEnd(back) => first.max(end + -back),
+            Place::At(offset) => offset,
+        };
+        ensure!(
+            (first..=end).contains(&from),
+            "offset {from} is not in partition {partition}, which starts at {first} and ends at \
+             {end}; change --from, or choose partitions with --partition"
+        );
+        if from < end || args.follow {
+            consumer.seek(topic, partition, from);
+            stops.insert(partition, if args.follow { Offset(i64::MAX) } else { end });
+        } else {
+            consumer.unassign(topic, partition);
+        }
+    }
+    Ok(stops)
+}
+
+fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
+    // `Stdout` would search everything for newlines, and flush at each.
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut out = BufWriter::with_capacity(OUTPUT_BYTES, stdout);
+    let mut records_left = args.count.unwrap_or(u64::MAX);
+    while let Some((batch, stop)) = portions.blocking_recv() {
+        for record in batch.records() {
+            let record = record?;
+            if record.offset >= stop || records_left == 0 {
+                break;
+            }
+            print(args, &mut out, &batch, &record).context(UNWRITABLE)?;
+            records_left -= 1;
+        }
+        if records_left == 0 {
+            break;
+        }
+        if portions.is_empty() {
+            out.flush().context(UNWRITABLE)?;
+        }
+    }
+    out.flush().context(UNWRITABLE)
+}
+
+const UNWRITABLE: &str = "cannot write to standard output";
+
+fn print(args: &Args, out: &mut impl Write, batch: &Batch, record: &Record) -> io::Result<()> {
+    if args.json {
+        return json_line::write(out, batch.topic(), batch.partition(), record);
+    }
+    if let Some(separator) = &args.key_separator {
+        out.write_all(record.key.unwrap_or_default())?;
+        out.write_all(separator.as_bytes())?;
+    }
+    out.write_all(record.value.unwrap_or_default())?;
+    out.write_all(args.delimiter.as_bytes())
+}
