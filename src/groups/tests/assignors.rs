@@ -43,7 +43,7 @@ fn assign(
     let all: Partitions = shares.iter().flatten().copied().collect();
     assert_eq!(
         all.len(),
-        shares.iter().map(Partitions::len).sum(),
+        shares.iter().map(Partitions::len).sum::<usize>(),
         "a partition has two owners"
     );
     assert_eq!(

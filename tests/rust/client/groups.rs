@@ -75,7 +75,7 @@ async fn members_joining_and_leaving_under_load_read_each_record_once_and_never_
             let owned = BTreeSet::from_iter(shares.iter().flatten());
             assert_eq!(
                 owned.len(),
-                shares.iter().map(BTreeSet::len).sum(),
+                shares.iter().map(BTreeSet::len).sum::<usize>(),
                 "two owners: {shares:?}"
             );
             let is_settled = owned.len() == 4 && shares.iter().all(|share| !share.is_empty());
