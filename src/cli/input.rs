@@ -18,7 +18,7 @@ pub const RECORD_BYTES_MAX: usize = 64 << 20;
 /// Where one record ends and the next begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
-    /// Text as editors save it: a byte order mark, CRLF and empty lines make no difference.
+    /// Text as editors save it: a byte order mark, the line ending and blank lines make no difference.
     Lines,
     /// Exact bytes, up to each delimiter.
     Delimited(u8),
@@ -27,28 +27,42 @@ pub enum Framing {
 }
 
 impl Framing {
-    fn delimiter(self) -> Option<u8> {
+    /// The two bytes that can end a record, which may be the same.
+    fn delimiters(self) -> Option<[u8; 2]> {
         match self {
-            Self::Lines => Some(b'\n'),
-            Self::Delimited(delimiter) => Some(delimiter),
+            Self::Lines => Some(*b"\n\r"),
+            Self::Delimited(delimiter) => Some([delimiter; 2]),
             Self::Whole => None,
         }
     }
 
-    /// Each record in `chunk`, with `None` for each empty line so that lines can be counted.
+    /// The position of the last delimiter. A final CR does not count, since its LF may follow.
+    fn last_end(self, bytes: &[u8]) -> Option<usize> {
+        let [one, other] = self.delimiters()?;
+        memchr::memrchr2(one, other, self.without_cr(bytes))
+    }
+
+    fn without_cr(self, bytes: &[u8]) -> &[u8] {
+        match bytes {
+            [line @ .., b'\r'] if self == Self::Lines => line,
+            _ => bytes,
+        }
+    }
+
+    /// Each record in `chunk`, with `None` for each blank line so that lines can be counted.
     pub fn split(self, chunk: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
-        let delimiters = self.delimiter().into_iter();
-        let is_terminated = self.delimiter().is_some_and(|end| chunk.ends_with(&[end]));
-        let ends = delimiters.flat_map(|delimiter| memchr::memchr_iter(delimiter, chunk));
+        let is_text = self == Self::Lines;
+        let ends = self.delimiters().into_iter();
+        let ends = ends.flat_map(|[one, other]| memchr::memchr2_iter(one, other, chunk));
+        let ends = ends.filter(move |&end| !(is_text && chunk[end..].starts_with(b"\r\n")));
+        let is_terminated = (self.delimiters().zip(chunk.last()))
+            .is_some_and(|(delimiters, last)| delimiters.contains(last));
         let mut start = 0;
         ends.chain((!is_terminated).then_some(chunk.len()))
             .map(move |end| {
-                let record = &chunk[start..end];
+                let record = self.without_cr(&chunk[start..end]);
                 start = end + 1;
-                if self != Self::Lines {
-                    return Some(record);
-                }
-                Some(record.strip_suffix(b"\r").unwrap_or(record)).filter(|line| !line.is_empty())
+                (!is_text || !record.trim_ascii_start().is_empty()).then_some(record)
             })
     }
 }
@@ -89,10 +103,7 @@ fn read_chunks(
             Err(error) => return Err(error).context("cannot read the input"),
         };
         pending.extend_from_slice(fresh);
-        let last_end = framing
-            .delimiter()
-            .and_then(|end| memchr::memrchr(end, fresh));
-        if let Some(last_end) = last_end {
+        if let Some(last_end) = framing.last_end(fresh) {
             let whole_bytes = pending.len() - fresh.len() + last_end + 1;
             if !pass_on(pending.split_to(whole_bytes).freeze()) {
                 return Ok(());
@@ -106,4 +117,37 @@ fn read_chunks(
         pass_on(pending.freeze());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What `text` splits into if the first read stops at `cut`.
+    fn pieces(text: &str, cut: usize, framing: Framing) -> Vec<Option<String>> {
+        let (front, back) = text.as_bytes().split_at(cut.min(text.len()));
+        let mut pieces = Vec::new();
+        let own = |piece: &[u8]| String::from_utf8_lossy(piece).into_owned();
+        let collect = |chunk: Bytes| {
+            pieces.extend(framing.split(&chunk).map(|piece| piece.map(own)));
+            true
+        };
+        read_chunks(front.chain(back), framing, collect).unwrap();
+        pieces
+    }
+
+    proptest! {
+        #[test]
+        fn records_do_not_depend_on_where_a_read_stops(text in "[a \r\n]{0,12}", cut in 0..12usize) {
+            let plain = text.replace("\r\n", "\n").replace('\r', "\n");
+            let lines = plain.lines().map(|line| line.contains('a').then(|| line.to_owned()));
+            prop_assert_eq!(pieces(&text, cut, Framing::Lines), Vec::from_iter(lines));
+
+            let exact = text.split_terminator('\n').map(|piece| Some(piece.to_owned()));
+            prop_assert_eq!(pieces(&text, cut, Framing::Delimited(b'\n')), Vec::from_iter(exact));
+            prop_assert_eq!(pieces(&text, cut, Framing::Whole), [Some(text)]);
+        }
+    }
 }

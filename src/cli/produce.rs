@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -17,6 +17,9 @@ use super::output::counted;
 use super::{json_line, values};
 use crate::client::{BatchReport, Client, Error, Message, ProducerOptions, TopicWriter};
 use crate::record::{Compression, RecordHeader};
+
+/// A record may wait a little to join a batch, and must not expire meanwhile.
+const DELIVERY_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -103,7 +106,7 @@ async fn produce(args: &Args, client: Client, chunks: mpsc::Receiver<Result<Byte
         compression: args.compression,
         create_topics: true,
         buffer_bytes_max: RECORD_BYTES_MAX + (1 << 20),
-        delivery_timeout: args.connection.broker.timeout,
+        delivery_timeout: args.connection.broker.timeout.max(DELIVERY_TIMEOUT_MIN),
         on_batch: Some(Arc::new(on_batch)),
         ..ProducerOptions::default()
     };
@@ -200,9 +203,6 @@ impl<'a> Sender<'a> {
     }
 
     async fn send_json(&self, line: &[u8], template: Message<'_>) -> Result<()> {
-        if line.trim_ascii().is_empty() {
-            return Ok(());
-        }
         let line = json_line::parse(line)?;
         let headers = line.headers.iter().map(|(name, value)| RecordHeader {
             name,
