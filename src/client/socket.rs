@@ -22,7 +22,7 @@ const SLICES_MAX: usize = 1024;
 /// A larger length means that the peer is not speaking our protocol.
 const FRAME_BYTES_MAX: usize = 512 << 20;
 const READ_BYTES_MIN: usize = 4096;
-const READ_AHEAD_BYTES_MAX: usize = 256 << 10;
+const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
 
 pub struct Socket {
     address: String,
@@ -133,8 +133,10 @@ impl Socket {
 
     fn poll_read(&mut self, cx: &mut Context<'_>, missing_bytes: usize) -> Poll<Result<()>> {
         // A read that leaves room tells tokio that the socket is drained, which saves a syscall.
-        if self.inbox.capacity() - self.inbox.len() <= missing_bytes || self.inbox.is_empty() {
-            self.inbox.reserve(missing_bytes + self.read_bytes);
+        // Past a large frame we read little, since what follows it will be copied to a new buffer.
+        if self.inbox.capacity() - self.inbox.len() <= missing_bytes.max(self.read_bytes / 4) {
+            let room = self.read_bytes.max(missing_bytes + READ_BYTES_MIN);
+            self.inbox.reserve(room);
         }
         let read = ready!(pin!(self.stream.read_buf(&mut self.inbox)).poll(cx));
         if self.inbox.len() == self.inbox.capacity() {
