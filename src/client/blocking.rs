@@ -223,6 +223,10 @@ impl GroupConsumer {
         self.background.wait_for(timeout, self.inner.recv())
     }
 
+    pub fn recv_or_rebalance(&mut self) -> Result<Option<Batch>> {
+        self.background.wait(self.inner.recv_or_rebalance())
+    }
+
     pub fn assignment(&self) -> impl Iterator<Item = (&TopicPartition, Offset)> {
         self.inner.assignment()
     }

@@ -70,6 +70,11 @@ impl Batch {
         self.name.partition
     }
 
+    /// Where to seek to receive these records again.
+    pub fn start_offset(&self) -> Offset {
+        self.from.max(self.header().base_offset())
+    }
+
     /// The offset after this batch: where to resume, and what to commit.
     pub fn next_offset(&self) -> Offset {
         self.header().end_offset()

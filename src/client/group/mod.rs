@@ -11,6 +11,7 @@ mod member;
 mod range;
 
 use std::collections::BTreeSet;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,20 @@ pub enum GroupProtocol {
     Classic,
     /// Kafka's `consumer` protocol (KIP-848): the broker assigns, and only what moves is paused.
     Consumer,
+}
+
+impl FromStr for GroupProtocol {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "classic" => Ok(Self::Classic),
+            "consumer" => Ok(Self::Consumer),
+            _ => Err(Error::Invalid(
+                "the group protocols are classic and consumer".into(),
+            )),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -133,13 +148,21 @@ impl GroupConsumer {
     /// Waits for the next batch from this member's partitions, taking part in any rebalance
     /// meanwhile. Cancelling it loses nothing, and after an error, calling again carries on.
     pub async fn recv(&mut self) -> Result<Batch> {
-        self.finish_batch();
         loop {
-            tokio::select! {
-                biased;
-                event = self.events.recv() => self.apply(event.ok_or(Error::Stopped)?)?,
-                batch = self.consumer.recv() => return Ok(self.hand_over(batch?)),
+            if let Some(batch) = self.recv_or_rebalance().await? {
+                return Ok(batch);
             }
+        }
+    }
+
+    /// As [`recv`](Self::recv), but gives `None` whenever the [`assignment`](Self::assignment) has
+    /// changed, for applications that keep state by partition.
+    pub async fn recv_or_rebalance(&mut self) -> Result<Option<Batch>> {
+        self.finish_batch();
+        tokio::select! {
+            biased;
+            event = self.events.recv() => self.apply(event.ok_or(Error::Stopped)?).map(|()| None),
+            batch = self.consumer.recv() => Ok(Some(self.hand_over(batch?))),
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! One thread receives and another prints, so a slow reader never stalls the connections.
 
+mod group;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -14,7 +16,9 @@ use tokio::sync::mpsc;
 
 use super::connect::DataArgs;
 use super::{json_line, values};
-use crate::client::{Batch, Client, Consumer, ConsumerOptions, OffsetAt, OutOfRange, Seek};
+use crate::client::{
+    Batch, Client, Consumer, ConsumerOptions, GroupProtocol, OffsetAt, OutOfRange, Seek,
+};
 use crate::error::ErrorCode;
 use crate::record::{Offset, Record};
 
@@ -45,6 +49,19 @@ pub struct Args {
     /// Read only these partitions
     #[arg(short, long = "partition", value_name = "N,N", value_delimiter = ',')]
     partitions: Vec<i32>,
+
+    /// Share the topic with this consumer group, and go on from what it has committed
+    #[arg(short, long, value_name = "NAME", conflicts_with = "partitions")]
+    group: Option<String>,
+
+    /// classic, or consumer for Kafka 4's protocol, in which the broker assigns
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "classic",
+        requires = "group"
+    )]
+    group_protocol: GroupProtocol,
 
     /// Print each key, then this, then the value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::escaped)]
@@ -97,6 +114,9 @@ fn time_ms(text: &str) -> Result<i64, &'static str> {
 type Portion = (Batch, Offset);
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(group) = args.group.clone() {
+        return group::run(args, &group);
+    }
     let (sender, receiver) = mpsc::channel(QUEUED_BATCHES_MAX);
     thread::scope(|scope| {
         let printer = scope.spawn(|| print_all(&args, receiver));
@@ -185,10 +205,14 @@ async fn assign(
     Ok(stops)
 }
 
-fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
-    // `Stdout` would search everything for newlines, and flush at each.
+/// `Stdout` would search everything for newlines, and flush at each.
+fn open_stdout() -> io::Result<impl Write> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let mut out = BufWriter::with_capacity(OUTPUT_BYTES, stdout);
+    Ok(BufWriter::with_capacity(OUTPUT_BYTES, stdout))
+}
+
+fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
+    let mut out = open_stdout()?;
     let mut records_left = args.count.unwrap_or(u64::MAX);
     while let Some((batch, stop)) = portions.blocking_recv() {
         for record in batch.records() {
