@@ -10,6 +10,7 @@ import pytest
 
 from brokers import JVM_QUICK_START, ROOT, Kafka, Leat
 from support.calls import Client
+from support.groups import ClassicMember, Consumer, Outsider
 
 
 class SmallLeat(Leat):
@@ -123,3 +124,25 @@ def client(broker):
 def topic(client):
     """The name of a new topic of one partition on the shared broker."""
     return client.create_topic()
+
+
+@pytest.fixture
+def admin(broker):
+    """A connection to the shared broker about a new group, which `member` and `consumer` join."""
+    with Outsider(broker) as admin:
+        yield admin
+
+
+def member_maker(kind, admin):
+    with contextlib.ExitStack() as members:
+        yield lambda **options: members.enter_context(kind(admin.broker, admin.group, **options))
+
+
+@pytest.fixture
+def member(admin):
+    yield from member_maker(ClassicMember, admin)
+
+
+@pytest.fixture
+def consumer(admin):
+    yield from member_maker(Consumer, admin)
