@@ -2,6 +2,7 @@
 
 mod connect;
 mod consume;
+mod group;
 mod input;
 mod json_line;
 mod output;
@@ -33,6 +34,8 @@ enum Command {
     Consume(consume::Args),
     /// Create, list, describe, alter and delete topics
     Topic(topic::Args),
+    /// List, describe, reset and delete consumer groups
+    Group(group::Args),
 }
 
 impl Command {
@@ -41,6 +44,7 @@ impl Command {
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),
+            Self::Group(args) => group::run(args),
         }
     }
 }

@@ -50,3 +50,11 @@ pub fn printable(text: &str) -> String {
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// Values with commas between, or a dash for none, so that no column is ever blank.
+pub fn cell(values: impl IntoIterator<Item: ToString>) -> String {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    Some(values.join(","))
+        .filter(|text| !text.is_empty())
+        .unwrap_or("-".into())
+}

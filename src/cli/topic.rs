@@ -5,7 +5,7 @@ use clap::{ArgGroup, Subcommand, value_parser};
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
-use super::output::{counted, print_json, print_line, print_table};
+use super::output::{cell, counted, print_json, print_line, print_table};
 use super::values;
 use crate::client::{Client, NewTopic, OffsetAt, Topic};
 use crate::error::ErrorCode;
@@ -299,12 +299,4 @@ impl Description {
         });
         print_table(["SETTING", "VALUE", "SOURCE"], rows)
     }
-}
-
-/// Values with commas between, or a dash for none, so that no column is ever blank.
-fn cell(values: impl IntoIterator<Item: ToString>) -> String {
-    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-    Some(values.join(","))
-        .filter(|text| !text.is_empty())
-        .unwrap_or("-".into())
 }

@@ -1,5 +1,9 @@
 //! Parsers for the values of flags that several commands share.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::record::Offset;
+
 /// `NAME=VALUE`, split at the first `=`.
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
@@ -26,4 +30,48 @@ pub fn escaped(text: &str) -> Result<String, &'static str> {
         });
     }
     Ok(plain)
+}
+
+/// A position in a partition.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Start,
+    At(Offset),
+    BeforeEnd(i64),
+}
+
+impl Place {
+    /// An explicit offset is returned as it is, even if outside the partition.
+    pub fn resolve(self, start: Offset, end: Offset) -> Offset {
+        match self {
+            Self::Start => start,
+            Self::BeforeEnd(back) => start.max(end + -back),
+            Self::At(offset) => offset,
+        }
+    }
+}
+
+pub fn place(text: &str) -> Result<Place, &'static str> {
+    match (text, text.parse::<i64>()) {
+        ("start", _) => Ok(Place::Start),
+        ("end", _) => Ok(Place::BeforeEnd(0)),
+        (_, Ok(back)) if text.starts_with('-') => Ok(Place::BeforeEnd(back.saturating_neg())),
+        (_, Ok(offset)) => Ok(Place::At(Offset(offset))),
+        _ => Err("write start, end, an offset or -N; for a time, use --since"),
+    }
+}
+
+/// A time, or an age, as milliseconds since 1970.
+pub fn time_ms(text: &str) -> Result<i64, &'static str> {
+    if let Ok(milliseconds @ 0..) = text.parse::<i64>() {
+        return Ok(milliseconds);
+    }
+    let ago = |age| SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
+    let time = humantime::parse_rfc3339(text).or_else(|_| humantime::parse_duration(text).map(ago));
+    let time = time.or(Err("write a UTC time such as 2025-06-01T12:00:00Z, \
+                            milliseconds since 1970, or an age such as 15m"))?;
+    Ok(time
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as i64)
 }

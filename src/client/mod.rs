@@ -51,7 +51,9 @@ use tokio::task::AbortHandle;
 pub use self::admin::{NewTopic, Setting};
 pub use self::consumer::{Batch, Consumer, ConsumerOptions, OutOfRange, Seek};
 pub use self::error::{Error, Result, check};
-pub use self::group::{GroupConsumer, GroupOptions, GroupProtocol};
+pub use self::group::{
+    GroupConsumer, GroupDescription, GroupMember, GroupOptions, GroupProtocol, GroupSummary,
+};
 pub use self::metadata::{Broker, Cluster, Partition, Topic};
 pub use self::offsets::{Found, OffsetAt};
 pub use self::producer::{

@@ -9,13 +9,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::thread;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc;
 
 use super::connect::DataArgs;
-use super::{json_line, values};
+use super::json_line;
+use super::values::{self, Place};
 use crate::client::{
     Batch, Client, Consumer, ConsumerOptions, GroupProtocol, OffsetAt, OutOfRange, Seek,
 };
@@ -30,12 +30,12 @@ pub struct Args {
     topic: String,
 
     /// Where to begin in each partition: start, end, an offset, or -N for N before the end
-    #[arg(long, value_name = "PLACE", default_value = "start", value_parser = place)]
+    #[arg(long, value_name = "PLACE", default_value = "start", value_parser = values::place)]
     #[arg(allow_negative_numbers = true)]
     from: Place,
 
     /// Begin at a time: 2025-06-01T12:00:00Z, milliseconds since 1970, or an age such as 15m
-    #[arg(long, value_name = "TIME", value_parser = time_ms, conflicts_with = "from")]
+    #[arg(long, value_name = "TIME", value_parser = values::time_ms, conflicts_with = "from")]
     since: Option<i64>,
 
     /// Keep waiting for new records, instead of stopping at the end
@@ -77,37 +77,6 @@ pub struct Args {
 
     #[command(flatten)]
     connection: DataArgs,
-}
-
-#[derive(Clone, Copy)]
-enum Place {
-    Start,
-    At(Offset),
-    BeforeEnd(i64),
-}
-
-fn place(text: &str) -> Result<Place, &'static str> {
-    match (text, text.parse::<i64>()) {
-        ("start", _) => Ok(Place::Start),
-        ("end", _) => Ok(Place::BeforeEnd(0)),
-        (_, Ok(back)) if text.starts_with('-') => Ok(Place::BeforeEnd(back.saturating_neg())),
-        (_, Ok(offset)) => Ok(Place::At(Offset(offset))),
-        _ => Err("write start, end, an offset or -N; for a time, use --since"),
-    }
-}
-
-fn time_ms(text: &str) -> Result<i64, &'static str> {
-    if let Ok(milliseconds @ 0..) = text.parse::<i64>() {
-        return Ok(milliseconds);
-    }
-    let ago = |age| SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
-    let time = humantime::parse_rfc3339(text).or_else(|_| humantime::parse_duration(text).map(ago));
-    let time = time.or(Err("write a UTC time such as 2025-06-01T12:00:00Z, \
-                            milliseconds since 1970, or an age such as 15m"))?;
-    Ok(time
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_millis() as i64)
 }
 
 /// A batch, and the offset in its partition at which printing stops.
@@ -185,11 +154,7 @@ async fn assign(
         let Some(first) = consumer.position(topic, partition) else {
             continue;
         };
-        let from = match args.from {
-            Place::Start => first,
-            Place::BeforeEnd(back) => first.max(end + -back),
-            Place::At(offset) => offset,
-        };
+        let from = args.from.resolve(first, end);
         ensure!(
             (first..=end).contains(&from),
             "offset {from} is not in partition {partition}, which starts at {first} and ends at \

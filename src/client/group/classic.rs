@@ -94,12 +94,17 @@ async fn join(member: &Member) -> Result<(Partitions, PartitionCounts)> {
         .with_protocol_type(joined.protocol_type)
         .with_protocol_name(joined.protocol_name)
         .with_assignments(assignments);
-    let assignment: ConsumerProtocolAssignment = member
+    let partitions = member
         .ask(&request, 5, wait, |response| {
             member.check(response.error_code, None)?;
-            decode(response.assignment)
+            read_assignment(response.assignment)
         })
         .await?;
+    Ok((partitions, counts))
+}
+
+pub fn read_assignment(bytes: Bytes) -> Result<Partitions> {
+    let assignment: ConsumerProtocolAssignment = decode(bytes)?;
     let partitions = assignment.assigned_partitions.iter().flat_map(|share| {
         let topic = share.topic.as_str();
         share
@@ -107,7 +112,7 @@ async fn join(member: &Member) -> Result<(Partitions, PartitionCounts)> {
             .iter()
             .map(move |&index| TopicPartition::new(topic, index))
     });
-    Ok((partitions.collect(), counts))
+    Ok(partitions.collect())
 }
 
 fn explain_join_failure(error: Error) -> Error {

@@ -8,7 +8,9 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse};
+use kafka_protocol::messages::{
+    GroupId, OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse,
+};
 use tokio::time::sleep;
 
 use super::member::{Member, Partitions};
@@ -108,22 +110,10 @@ impl Member {
         if moved.is_empty() {
             return Ok(());
         }
-        let topics = by_topic(moved.keys()).into_iter().map(|(topic, indexes)| {
-            let partitions = indexes.into_iter().map(|index| {
-                OffsetCommitRequestPartition::default()
-                    .with_partition_index(index)
-                    .with_committed_offset(moved[&TopicPartition::new(topic.clone(), index)].0)
-            });
-            OffsetCommitRequestTopic::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic_name(&topic))
-        });
         let credentials = self.credentials();
-        let request = OffsetCommitRequest::default()
-            .with_group_id(self.group.clone())
+        let request = commit_request(self.group.clone(), &moved)
             .with_member_id(credentials.id)
-            .with_generation_id_or_member_epoch(credentials.epoch)
-            .with_topics(topics.collect());
+            .with_generation_id_or_member_epoch(credentials.epoch);
         self.ask(&request, 9, Duration::ZERO, |response| {
             let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
             answers.try_for_each(|answer| self.check(answer.error_code, None))
@@ -157,6 +147,28 @@ impl Member {
             self.commit_if_automatic().await;
         }
     }
+}
+
+/// A commit as from outside the group, until a member adds its id and epoch.
+pub fn commit_request(
+    group: GroupId,
+    offsets: &BTreeMap<TopicPartition, Offset>,
+) -> OffsetCommitRequest {
+    let topics = by_topic(offsets.keys())
+        .into_iter()
+        .map(|(topic, indexes)| {
+            let partitions = indexes.into_iter().map(|index| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(index)
+                    .with_committed_offset(offsets[&TopicPartition::new(topic.clone(), index)].0)
+            });
+            OffsetCommitRequestTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic_name(&topic))
+        });
+    OffsetCommitRequest::default()
+        .with_group_id(group)
+        .with_topics(topics.collect())
 }
 
 fn explain_commit_failure(error: Error) -> Error {

@@ -4,6 +4,7 @@
 //! partition away by itself: it asks, and the application agrees inside its next receive, when it
 //! is known to have finished with the batch before.
 
+mod admin;
 mod classic;
 mod commits;
 mod incremental;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
+pub use self::admin::{GroupDescription, GroupMember, GroupSummary};
 use self::member::{Event, Member};
 use super::{
     Batch, Client, Consumer, ConsumerOptions, Error, Offset, Result, Seek, TopicPartition, require,
