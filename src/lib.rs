@@ -14,4 +14,6 @@ pub mod kafka;
 pub mod native;
 pub mod record;
 #[cfg(feature = "server")]
+pub mod runtime;
+#[cfg(feature = "server")]
 pub mod storage;

@@ -1,15 +1,73 @@
-//! Logs on disk.
+//! A shard's durable logs. `docs/disk-format.md` describes the bytes.
+//!
+//! Each Raft group has a [`Log`]. Every change to it is a record in the shard's one journal,
+//! and is durable when that record's commit is. Batches wait in memory until they are *placed*
+//! in the log's segments: by a checkpoint, or at once if they are large. A checkpoint saves
+//! every log's state, which frees the journal behind it.
+//!
+//! Everything here belongs to one shard, and knows nothing of sockets.
+
+mod cache;
+mod checkpoint;
+mod directory;
+mod draft;
+mod entry;
+mod error;
+mod files;
+mod index;
+mod journal;
+mod limits;
+mod load;
+mod log;
+mod place;
+mod read;
+mod recovery;
+mod retention;
+mod run;
+mod sealed_file;
+mod segment;
+mod space;
+mod state;
+mod store;
+mod sweep;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Names a Raft group, and its log on disk, for ever.
+pub use directory::DataDir;
+pub use draft::Draft;
+pub use entry::{Entry, EntryId, Membership, Payload, Vote};
+pub use error::StorageError;
+pub use journal::Sequence;
+pub use limits::Limits;
+pub use log::{Log, Rolling, WriteLock};
+pub use read::Cursor;
+pub use retention::Retention;
+pub use state::{LogState, Snapshot};
+pub use store::{Append, Store};
+
+/// The hot paths that benchmarks time.
+#[doc(hidden)]
+pub mod internals {
+    pub use super::index::{Point, last_point};
+    pub use super::journal::CommitBuilder;
+    pub use super::state::Change;
+}
+
+/// Names a Raft group for ever: it is never reused, and no other name reaches the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u64);
 
+impl GroupId {
+    /// A topic's partitions have consecutive ids, so this spreads them evenly.
+    pub fn shard(self, shard_count: usize) -> usize {
+        (self.0 % shard_count as u64) as usize
+    }
+}
+
 impl fmt::Display for GroupId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }

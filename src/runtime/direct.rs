@@ -1,0 +1,197 @@
+//! The real disk: files opened with `O_DIRECT | O_DSYNC`, driven through the shard's ring.
+
+use std::ffi::CString;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::channel::oneshot;
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{opcode, squeue};
+
+use super::ring::Ring;
+use super::{AlignedBuf, Disk, DiskFile, DiskSpace, Opening, Pending, from_any_shard};
+
+const CURRENT_DIR: Fd = Fd(libc::AT_FDCWD);
+/// The best-effort class at its lowest level. The idle class would starve behind a busy journal.
+const READ_PRIORITY: u16 = (2 << 13) | 7;
+
+pub struct DirectDisk(pub Rc<Ring>);
+
+impl DirectDisk {
+    /// Runs the operation that `build` makes from the addresses of `paths`.
+    async fn on_paths<const N: usize>(
+        &self,
+        paths: [&Path; N],
+        build: impl FnOnce([*const libc::c_char; N]) -> squeue::Entry,
+    ) -> io::Result<usize> {
+        let paths = paths
+            .iter()
+            .map(|path| CString::new(path.as_os_str().as_bytes()));
+        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let entry = build(std::array::from_fn(|index| paths[index].as_ptr()));
+        // SAFETY: the entry refers only to the strings, which are on the heap.
+        unsafe { self.0.start(entry, paths) }.await.0
+    }
+
+    async fn open_with(&self, path: &Path, flags: i32) -> io::Result<DirectFile> {
+        let open = |[path]: [_; 1]| {
+            let open = opcode::OpenAt::new(CURRENT_DIR, path);
+            open.flags(flags | libc::O_CLOEXEC).mode(0o640).build()
+        };
+        let raw = self.on_paths([path], open).await?;
+        // SAFETY: the kernel has just opened this descriptor for us.
+        let fd = Rc::new(unsafe { OwnedFd::from_raw_fd(raw as i32) });
+        Ok(DirectFile {
+            ring: self.0.clone(),
+            fd,
+        })
+    }
+
+    async fn unlink(&self, path: &Path, flags: i32) -> io::Result<()> {
+        let unlink = |[path]: [_; 1]| {
+            opcode::UnlinkAt::new(CURRENT_DIR, path)
+                .flags(flags)
+                .build()
+        };
+        self.on_paths([path], unlink).await.map(drop)
+    }
+}
+
+impl Disk for DirectDisk {
+    fn open<'a>(&'a self, path: &'a Path, opening: Opening) -> Pending<'a, Rc<dyn DiskFile>> {
+        let creation = match opening {
+            Opening::Existing => 0,
+            Opening::Fresh => libc::O_CREAT | libc::O_TRUNC,
+        };
+        let flags = libc::O_RDWR | libc::O_DIRECT | libc::O_DSYNC | creation;
+        Box::pin(async move { Ok(Rc::new(self.open_with(path, flags).await?) as Rc<dyn DiskFile>) })
+    }
+
+    fn create_dir<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
+        let create = |[path]: [_; 1]| opcode::MkDirAt::new(CURRENT_DIR, path).mode(0o750).build();
+        Box::pin(async move {
+            match self.on_paths([path], create).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    fn sync_dir<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
+        Box::pin(async move {
+            let directory = self
+                .open_with(path, libc::O_RDONLY | libc::O_DIRECTORY)
+                .await?;
+            directory.on_fd(|fd| opcode::Fsync::new(fd).build()).await
+        })
+    }
+
+    fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Pending<'a, ()> {
+        let rename =
+            |[from, to]: [_; 2]| opcode::RenameAt::new(CURRENT_DIR, from, CURRENT_DIR, to).build();
+        Box::pin(async move { self.on_paths([from, to], rename).await.map(drop) })
+    }
+
+    fn remove_file<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
+        Box::pin(self.unlink(path, 0))
+    }
+
+    fn remove_dir<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
+        Box::pin(self.unlink(path, libc::AT_REMOVEDIR))
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        path.read_dir()?.map(|entry| entry.map(name)).collect()
+    }
+
+    fn space(&self, path: &Path) -> io::Result<DiskSpace> {
+        let status = rustix::fs::statvfs(path)?;
+        Ok(DiskSpace {
+            free_bytes: status.f_bavail * status.f_frsize,
+            total_bytes: status.f_blocks * status.f_frsize,
+        })
+    }
+}
+
+struct DirectFile {
+    ring: Rc<Ring>,
+    fd: Rc<OwnedFd>,
+}
+
+impl DirectFile {
+    fn raw(&self) -> Fd {
+        Fd(self.fd.as_raw_fd())
+    }
+
+    /// Runs an operation that refers to no memory.
+    async fn on_fd(&self, build: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<()> {
+        // SAFETY: the entry refers only to the descriptor.
+        unsafe { self.ring.start(build(self.raw()), self.fd.clone()) }
+            .await
+            .0
+            .map(drop)
+    }
+}
+
+impl DiskFile for DirectFile {
+    fn write(&self, position: u64, bytes: Bytes) -> Pending<'_, ()> {
+        Box::pin(async move {
+            let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
+            let entry = opcode::Write::new(self.raw(), bytes.as_ptr(), length).offset(position);
+            // SAFETY: `Bytes` is immutable, and its memory does not move with it.
+            let write = unsafe { self.ring.start(entry.build(), (self.fd.clone(), bytes)) };
+            // The kernel holds disk requests back until a whole submission is done, and the
+            // rest of this turn's is socket work. The disk should be busy meanwhile.
+            self.ring.submit();
+            match write.await.0? {
+                written if written == length as usize => Ok(()),
+                written => Err(io::Error::other(format!(
+                    "wrote {written} of {length} bytes"
+                ))),
+            }
+        })
+    }
+
+    fn read(&self, position: u64, length: usize) -> Pending<'_, AlignedBuf> {
+        Box::pin(async move {
+            let mut buffer = AlignedBuf::with_capacity(length);
+            let length32 = u32::try_from(length).map_err(io::Error::other)?;
+            let entry = opcode::Read::new(self.raw(), buffer.reserve(length), length32);
+            let entry = entry.offset(position).ioprio(READ_PRIORITY).build();
+            // SAFETY: the buffer's blocks are on the heap, and have room for `length` bytes.
+            let read = unsafe { self.ring.start(entry, (self.fd.clone(), buffer)) };
+            self.ring.submit();
+            let (count, (_, mut buffer)) = read.await;
+            // SAFETY: the kernel wrote that many bytes.
+            unsafe { buffer.assume_filled(count?) };
+            Ok(buffer)
+        })
+    }
+
+    fn allocate(&self, position: u64, length: u64) -> Pending<'_, ()> {
+        Box::pin(self.on_fd(move |fd| opcode::Fallocate::new(fd, length).offset(position).build()))
+    }
+
+    /// io_uring can truncate only from Linux 6.9, so a thread does it.
+    fn truncate(&self, length: u64) -> Pending<'_, ()> {
+        Box::pin(async move {
+            let (fd, (reply, outcome)) = (self.fd.try_clone()?, oneshot::channel());
+            std::thread::Builder::new()
+                .spawn(move || reply.send(rustix::fs::ftruncate(fd, length)))?;
+            Ok(from_any_shard(outcome).await.map_err(io::Error::other)??)
+        })
+    }
+
+    fn sync(&self) -> Pending<'_, ()> {
+        Box::pin(self.on_fd(|fd| opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()))
+    }
+
+    fn length(&self) -> io::Result<u64> {
+        Ok(rustix::fs::fstat(&self.fd)?.st_size as u64)
+    }
+}

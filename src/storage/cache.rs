@@ -1,0 +1,115 @@
+//! Runs of batches kept in memory, in the very buffers that the disk wrote or read.
+//!
+//! A shard has two pools, so that cold reads cannot evict the tail. Each drops its oldest buffer
+//! first. A buffer counts against its pool until the last reply that uses it has been sent.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::rc::{Rc, Weak};
+
+use super::Log;
+use super::index::Point;
+use super::run::Run;
+use crate::record::Offset;
+use crate::runtime::{Charge, Meter};
+
+/// The bookkeeping for a cached run.
+const RUN_OVERHEAD_BYTES: usize = 256;
+
+/// A segment, and a position in it.
+type PageKey = (u32, u64);
+
+#[derive(Default)]
+pub struct LogCache {
+    /// By end offset.
+    runs: BTreeMap<Offset, Run>,
+    /// The index page read last.
+    pub page: Option<(PageKey, Rc<[Point]>)>,
+    /// Offsets from which a cold read is under way.
+    pub loading: Vec<Offset>,
+    /// Rises when segments are cut or removed, which outdates the reads under way.
+    pub generation: u64,
+}
+
+impl LogCache {
+    pub fn get(&self, offset: Offset) -> Option<&Run> {
+        let (_, run) = self.runs.range(offset + 1..).next()?;
+        (run.start <= offset).then_some(run)
+    }
+
+    /// Neither cached nor on its way.
+    pub fn lacks(&self, offset: Offset) -> bool {
+        self.get(offset).is_none() && !self.loading.contains(&offset)
+    }
+
+    pub fn invalidate(&mut self) {
+        self.runs.clear();
+        self.page = None;
+        self.generation += 1;
+    }
+}
+
+pub struct Pool {
+    pub meter: Meter,
+    limit_bytes: usize,
+    buffers: RefCell<VecDeque<Cached>>,
+}
+
+struct Cached {
+    log: Weak<Log>,
+    /// The keys of the runs that share the buffer.
+    ends: Range<Offset>,
+    _overhead: Charge,
+}
+
+impl Pool {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self {
+            meter: Meter::default(),
+            limit_bytes,
+            buffers: RefCell::default(),
+        }
+    }
+
+    /// `runs` are in order, and share one buffer on this pool's meter.
+    pub fn insert(&self, log: &Rc<Log>, runs: &[Run]) {
+        let (Some(first), Some(last)) = (runs.first(), runs.last()) else {
+            return;
+        };
+        let mut cache = log.cache.borrow_mut();
+        cache
+            .runs
+            .extend(runs.iter().map(|run| (run.end, run.clone())));
+        self.buffers.borrow_mut().push_back(Cached {
+            log: Rc::downgrade(log),
+            ends: first.end..last.end + 1,
+            _overhead: self.meter.charge(runs.len() * RUN_OVERHEAD_BYTES),
+        });
+        drop(cache);
+        self.make_room(0);
+    }
+
+    /// Whether all has been evicted, and unsent replies still keep `bytes` from fitting.
+    pub fn is_held_up(&self, bytes: usize) -> bool {
+        self.buffers.borrow().is_empty() && self.meter.bytes() + bytes > self.limit_bytes
+    }
+
+    /// Evicts until `bytes` more would fit. False if unsent replies hold too much for that.
+    pub fn make_room(&self, bytes: usize) -> bool {
+        while self.meter.bytes() + bytes.min(self.limit_bytes) > self.limit_bytes {
+            let Some(oldest) = self.buffers.borrow_mut().pop_front() else {
+                return false;
+            };
+            let Some(log) = oldest.log.upgrade() else {
+                continue;
+            };
+            log.cache
+                .borrow_mut()
+                .runs
+                .extract_if(oldest.ends, |_, _| true)
+                .for_each(drop);
+        }
+        true
+    }
+}

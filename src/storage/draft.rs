@@ -1,0 +1,133 @@
+//! Segments written on the side, which a log then adopts in one journalled step.
+//!
+//! Until then nothing refers to their files, so a crash leaves only litter for the sweep.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::entry::Vote;
+use super::error::Result;
+use super::segment::{ChunkBuilder, Segment};
+use super::state::{Change, Snapshot};
+use super::{Log, Store, WriteLock};
+use crate::record::{self, Offset};
+
+pub struct Draft {
+    store: Rc<Store>,
+    log: Rc<Log>,
+    start: Offset,
+    segments: Vec<Segment>,
+    /// The ids of the files made, which are removed unless the log adopts them.
+    files: Vec<u32>,
+}
+
+impl Draft {
+    pub(super) fn new(store: &Rc<Store>, log: &Rc<Log>, start: Offset) -> Self {
+        Self {
+            store: store.clone(),
+            log: log.clone(),
+            start,
+            segments: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+
+    /// The next batch must not start below this.
+    pub fn end(&self) -> Offset {
+        self.segments.last().map_or(self.start, |last| last.end)
+    }
+
+    /// Durably adds slices of whole, stamped batches.
+    pub async fn append(&mut self, slices: &[Bytes]) -> Result<()> {
+        let (store, log) = (self.store.clone(), self.log.clone());
+        let batches: Vec<_> = slices
+            .iter()
+            .flat_map(|slice| record::batches(slice))
+            .map(|it| it.1)
+            .collect();
+        let mut rest = &batches[..];
+        while let Some(first) = rest.first() {
+            let segment = store.segment_for(&log, &self.segments, self.end(), first.len());
+            let segment = segment.unwrap_or_else(|| {
+                let segment = store.new_segment(&log, self.end());
+                self.files.push(segment.id);
+                segment
+            });
+            let (room, mut count, mut bytes) = (store.chunk_room(&log, &segment), 1, first.len());
+            while let Some(next) = rest.get(count).filter(|next| bytes + next.len() <= room) {
+                (count, bytes) = (count + 1, bytes + next.len());
+            }
+            let _in_flight = store.chunks_in_flight.acquire(bytes).await;
+            let mut builder = ChunkBuilder::new(
+                log.group,
+                &segment,
+                &store.limits,
+                bytes,
+                store.env.clock.unix_ms(),
+            );
+            rest[..count]
+                .iter()
+                .for_each(|batch| builder.push(batch, |_| ()));
+            let built = builder.finish(&store.cold_cache.meter);
+            store.write_chunk(&log, &built).await?;
+            Segment::extend(&mut self.segments, built.chunk);
+            rest = &rest[count..];
+        }
+        Ok(())
+    }
+
+    pub(super) fn into_segments(mut self) -> Vec<Segment> {
+        self.files
+            .retain(|id| self.segments.iter().all(|segment| segment.id != *id));
+        std::mem::take(&mut self.segments)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.store
+            .retire(&self.log, std::mem::take(&mut self.files));
+    }
+}
+
+impl Store {
+    /// Starts to catch up with a peer: the draft takes its batches after those applied here.
+    pub async fn draft_after_applied(self: &Rc<Self>, log: &Rc<Log>) -> Result<Draft> {
+        let lock = log.lock().await;
+        let applied_end = log.state().offset_before(log.applied_index() + 1);
+        self.place_applied(&lock).await?;
+        Ok(Draft::new(self, log, applied_end))
+    }
+
+    /// Replaces the log with `snapshot`, whose records `draft` completes.
+    pub fn install(
+        self: &Rc<Self>,
+        lock: &WriteLock,
+        vote: Vote,
+        snapshot: Snapshot,
+        draft: Draft,
+    ) {
+        let (log, index, keep_below) = (lock.log(), snapshot.last.index, draft.start);
+        assert!(
+            draft.end() <= snapshot.end,
+            "records from after the snapshot"
+        );
+        let segments = draft.into_segments();
+        // Entries after the snapshot are saved later, if at all.
+        let vote = Vote {
+            commit_index: index,
+            ..vote
+        };
+        self.record(
+            log,
+            Change::Install {
+                vote,
+                snapshot,
+                keep_below,
+                segments,
+            },
+        );
+        log.set_applied(index);
+    }
+}

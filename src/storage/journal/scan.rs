@@ -1,0 +1,147 @@
+//! Reading a journal back, and telling a torn last write from damage.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::commit::{Commit, file_tag};
+use super::ring::JournalFile;
+use super::{Mark, Sequence, Touched};
+use crate::runtime::{AlignedBuf, BLOCK_BYTES, Disk};
+use crate::storage::error::{Attempt, Result, StorageError};
+
+pub enum Found {
+    Commit(Commit),
+    /// One commit is unreadable, and the next one says which logs it changed.
+    Loss {
+        touched: Touched,
+        cause: StorageError,
+    },
+}
+
+pub struct Scanner<'a> {
+    disk: &'a dyn Disk,
+    dir: &'a Path,
+    secret: u64,
+    pub numbers: BTreeSet<u64>,
+    /// After the last commit returned.
+    pub end: Mark,
+    /// The file that is being searched.
+    loaded: Option<(u64, AlignedBuf)>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(disk: &'a dyn Disk, dir: &'a Path, secret: u64, start: Mark) -> Result<Self> {
+        let numbers = JournalFile::list(disk, dir)?;
+        let last = numbers
+            .last()
+            .map_or(start.file, |last| start.file.max(*last));
+        if let Some(missing) = (start.file..=last).find(|number| !numbers.contains(number)) {
+            return Err(StorageError::damaged(
+                &JournalFile::path(dir, missing),
+                0,
+                "the file is missing",
+            ));
+        }
+        Ok(Self {
+            disk,
+            dir,
+            secret,
+            numbers,
+            end: start,
+            loaded: None,
+        })
+    }
+
+    /// `None` at the end of the journal.
+    pub async fn next(&mut self) -> Result<Option<Found>> {
+        let expected = self.end;
+        // What the first whole commit from here on shows:
+        let Some((at, commit)) = self.search().await? else {
+            // None. Whatever is here was torn by a crash, and never acknowledged. (Or it is a
+            // last commit that was damaged before its seal, which looks the same.)
+            return Ok(None);
+        };
+        let cause = |what| {
+            // Unless the lost commit began this file, it began where the last one ended.
+            let moved_on = at.file > expected.file && at.position > 0;
+            let (file, position) = if moved_on {
+                (at.file, 0)
+            } else {
+                (expected.file, expected.position)
+            };
+            StorageError::damaged(&JournalFile::path(self.dir, file), position, what)
+        };
+        match at.next.0 - expected.next.0 {
+            // The expected one.
+            0 => {
+                let (position, next) = (at.position + commit.padded_bytes, Sequence(at.next.0 + 1));
+                self.end = Mark {
+                    position,
+                    next,
+                    ..at
+                };
+                Ok(Some(Found::Commit(commit)))
+            }
+            // Its successor, which was written only once the expected one was durable.
+            1 => {
+                let cause = cause("a commit is unreadable");
+                self.end = at;
+                Ok(Some(Found::Loss {
+                    touched: commit.previous,
+                    cause,
+                }))
+            }
+            // A later one. Nothing says which logs the commits between changed, so none is safe.
+            _ => Err(cause("several commits in a row are unreadable")),
+        }
+    }
+
+    pub async fn into_current_file(self) -> Result<(JournalFile, BTreeSet<u64>)> {
+        Ok((
+            JournalFile::open(self.disk, self.dir, self.end.file).await?,
+            self.numbers,
+        ))
+    }
+
+    async fn search(&mut self) -> Result<Option<(Mark, Commit)>> {
+        let (mut file, mut start, wanted) = (self.end.file, self.end.position, self.end.next);
+        while self.numbers.contains(&file) {
+            let tag = file_tag(self.secret, file);
+            let contents = self.load(file).await?;
+            for position in (start..contents.len() as u64).step_by(BLOCK_BYTES) {
+                if let Some(commit) =
+                    Commit::decode(tag, contents, position).filter(|it| it.sequence >= wanted)
+                {
+                    return Ok(Some((
+                        Mark {
+                            file,
+                            position,
+                            next: commit.sequence,
+                        },
+                        commit,
+                    )));
+                }
+            }
+            (file, start) = (file + 1, 0);
+        }
+        Ok(None)
+    }
+
+    async fn load(&mut self, number: u64) -> Result<&[u8]> {
+        if self
+            .loaded
+            .take_if(|(loaded, _)| *loaded != number)
+            .is_some()
+            || self.loaded.is_none()
+        {
+            let JournalFile {
+                path, file, length, ..
+            } = JournalFile::open(self.disk, self.dir, number).await?;
+            // A killed process may have left a commit that can be read but is not yet durable.
+            file.sync().await.trying_to("sync", &path)?;
+            let length = length.get().next_multiple_of(BLOCK_BYTES as u64) as usize;
+            self.loaded = Some((number, file.read(0, length).await.trying_to("read", &path)?));
+        }
+        Ok(&self.loaded.as_ref().expect("just loaded").1)
+    }
+}

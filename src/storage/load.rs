@@ -1,0 +1,261 @@
+//! Cold reads: finding runs in a segment through its index, and checking them.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use super::error::{Attempt, Result, StorageError};
+use super::index::{Key, Page, Point, last_point};
+use super::run::{Kind, Place, RUN_HEADER_BYTES, Run, RunHeader};
+use super::segment::Segment;
+use super::{Log, Store};
+use crate::record::{self, Offset};
+use crate::runtime::BLOCK_BYTES;
+
+/// How often a cold read looks again for memory that unsent replies are holding.
+const MEMORY_POLL: Duration = Duration::from_millis(2);
+
+/// Whole runs of one segment.
+pub struct Span {
+    segment: u32,
+    positions: Range<u64>,
+    /// Where the batches before it end, and where the segment's do.
+    pub offsets: Range<Offset>,
+}
+
+impl Store {
+    /// Reads and caches the runs around `offset`. Empty if the segments changed meanwhile.
+    pub(super) async fn load(&self, log: &Rc<Log>, offset: Offset) -> Result<Vec<Run>> {
+        let segment = {
+            let state = log.state();
+            let next = state.segments.get(
+                state
+                    .segments
+                    .partition_point(|segment| segment.end <= offset),
+            );
+            match next {
+                Some(segment) => segment.clone(),
+                // Whatever was here has been deleted.
+                None => {
+                    return Ok(vec![Run {
+                        start: offset,
+                        end: state.placed_end(),
+                        batches: Bytes::new(),
+                    }]);
+                }
+            }
+        };
+        let (_loading, generation) = (Loading::new(log, offset), log.cache.borrow().generation);
+        let runs = async {
+            let mut span = self.locate(log, &segment, Key::Offset(offset)).await?;
+            span.offsets.start = span.offsets.start.min(offset);
+            self.read_span(log, span).await
+        };
+        let runs = self
+            .unless_outdated(log, generation, runs.await)?
+            .unwrap_or_default();
+        self.cold_cache.insert(log, &runs);
+        Ok(runs)
+    }
+
+    /// A read of a segment that has since been cut or removed proves nothing, even if it failed.
+    pub(super) fn unless_outdated<T>(
+        &self,
+        log: &Log,
+        generation: u64,
+        outcome: Result<T>,
+    ) -> Result<Option<T>> {
+        log.check_open()?;
+        if log.cache.borrow().generation != generation {
+            return Ok(None);
+        }
+        if let Err(damage @ StorageError::Damaged { .. }) = &outcome {
+            log.take_offline(damage);
+        }
+        outcome.map(Some)
+    }
+
+    /// About one read's worth of runs, from the last index point before `key`.
+    pub(super) async fn locate(&self, log: &Log, segment: &Segment, key: Key) -> Result<Span> {
+        let in_memory = segment.pages.is_empty()
+            || segment
+                .points
+                .first()
+                .is_some_and(|first| key.is_past(first));
+        let paged;
+        let (points, end) = if in_memory {
+            (&segment.points[..], segment.bytes)
+        } else {
+            let page = segment.pages[last_point(&segment.pages, |page| key.is_past(&page.first))];
+            paged = self.index_page(log, segment.id, page).await?;
+            (&paged[..], page.position)
+        };
+        let (first, later) = points[last_point(points, |point| key.is_past(point))..]
+            .split_first()
+            .expect("a point");
+        // Stopping a little short keeps batches just under the read size from being read in pairs.
+        let far_enough = |point: &&Point| {
+            point.position - first.position >= self.limits.read_bytes as u64 * 3 / 4
+        };
+        let end = later
+            .iter()
+            .find(far_enough)
+            .map_or(end, |point| point.position);
+        Ok(Span {
+            segment: segment.id,
+            positions: first.position..end,
+            offsets: first.offset..segment.end,
+        })
+    }
+
+    async fn read_span(&self, log: &Log, span: Span) -> Result<Vec<Run>> {
+        let mut bytes = self
+            .read_bytes(log, span.segment, span.positions.clone())
+            .await?;
+        let mut place = Place {
+            group: log.group,
+            segment: span.segment,
+            position: span.positions.start,
+        };
+        let (mut runs, mut start) = (Vec::new(), span.offsets.start);
+        while place.position < span.positions.end && start < span.offsets.end {
+            let header = RunHeader::decode(place, &bytes)
+                .ok_or_else(|| self.damage(place, "a run's header is wrong"))?;
+            let mut batches = header
+                .verified_body(&bytes)
+                .ok_or_else(|| self.damage(place, "a batch's checksum is wrong"))?;
+            let end = header.end_offset.min(span.offsets.end);
+            if end < header.end_offset {
+                let kept =
+                    record::batches(&batches).take_while(|(header, _)| header.base_offset() < end);
+                batches.truncate(kept.map(|(_, batch)| batch.len()).sum());
+            }
+            runs.push(Run {
+                start,
+                end,
+                batches,
+            });
+            bytes.advance(bytes.len().min(header.stride_bytes as usize));
+            (start, place.position) = (end, place.position + u64::from(header.stride_bytes));
+        }
+        Ok(runs)
+    }
+
+    async fn index_page(&self, log: &Log, segment: u32, page: Page) -> Result<Rc<[Point]>> {
+        let key = (segment, page.position);
+        if let Some((_, points)) = log
+            .cache
+            .borrow()
+            .page
+            .as_ref()
+            .filter(|cached| cached.0 == key)
+        {
+            return Ok(points.clone());
+        }
+        let place = Place {
+            group: log.group,
+            segment,
+            position: page.position,
+        };
+        let bytes = self
+            .read_bytes(
+                log,
+                segment,
+                page.position..page.position + u64::from(page.length),
+            )
+            .await?;
+        let body = RunHeader::decode(place, &bytes).and_then(|header| header.verified_body(&bytes));
+        let points: Rc<[Point]> = match body {
+            Some(body) => postcard::from_bytes::<Vec<Point>>(&body)
+                .expect("a checksummed page")
+                .into(),
+            None => {
+                tracing::warn!(
+                    "{}; rebuilding it",
+                    self.damage(place, "an index page is wrong")
+                );
+                self.rebuild_page(log, segment, page).await?.into()
+            }
+        };
+        log.cache.borrow_mut().page = Some((key, points.clone()));
+        Ok(points)
+    }
+
+    async fn rebuild_page(&self, log: &Log, segment: u32, page: Page) -> Result<Vec<Point>> {
+        let (mut points, mut point) = (Vec::new(), page.first);
+        while point.position < page.position {
+            let place = Place {
+                group: log.group,
+                segment,
+                position: point.position,
+            };
+            let bytes = self
+                .read_bytes(
+                    log,
+                    segment,
+                    place.position..place.position + RUN_HEADER_BYTES as u64,
+                )
+                .await?;
+            let header =
+                RunHeader::decode(place, &bytes).filter(|header| header.kind == Kind::Batches);
+            let header = header.ok_or_else(|| self.damage(place, "a run's header is wrong"))?;
+            points.push(point);
+            point = Point {
+                position: point.position + u64::from(header.stride_bytes),
+                offset: header.end_offset,
+                timestamp_before: point.timestamp_before.max(header.max_timestamp),
+            };
+        }
+        Ok(points)
+    }
+
+    /// Short if the file is.
+    async fn read_bytes(&self, log: &Log, segment: u32, positions: Range<u64>) -> Result<Bytes> {
+        let lead = positions.start % BLOCK_BYTES as u64;
+        let length =
+            (positions.end - positions.start + lead).next_multiple_of(BLOCK_BYTES as u64) as usize;
+        let _in_flight = self.reads_in_flight.acquire(length).await;
+        while !self.cold_cache.make_room(length) {
+            self.env.clock.sleep(MEMORY_POLL).await;
+        }
+        let file = self.files.get(log.group, segment).await?;
+        let buffer = file
+            .file
+            .read(positions.start - lead, length)
+            .await
+            .trying_to("read", &file.path)?;
+        let bytes = buffer.freeze_on(&self.cold_cache.meter);
+        Ok(bytes.slice(bytes.len().min(lead as usize)..))
+    }
+
+    fn damage(&self, place: Place, what: &'static str) -> StorageError {
+        StorageError::damaged(
+            &self.dir.segment(place.group, place.segment),
+            place.position,
+            what,
+        )
+    }
+}
+
+/// Lets other readers of the same offset wait for this read instead of repeating it.
+struct Loading<'a>(&'a Log, Offset);
+
+impl<'a> Loading<'a> {
+    fn new(log: &'a Log, offset: Offset) -> Self {
+        log.cache.borrow_mut().loading.push(offset);
+        Self(log, offset)
+    }
+}
+
+impl Drop for Loading<'_> {
+    fn drop(&mut self) {
+        self.0
+            .cache
+            .borrow_mut()
+            .loading
+            .retain(|offset| *offset != self.1);
+        self.0.changed.notify();
+    }
+}

@@ -1,0 +1,166 @@
+//! One group's log while the broker runs.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::GroupId;
+use super::cache::LogCache;
+use super::error::{Result, StorageError};
+use super::state::LogState;
+use crate::record::Offset;
+use crate::runtime::Condition;
+
+/// When a log starts a new segment.
+#[derive(Clone, Copy, Debug)]
+pub struct Rolling {
+    pub bytes: u64,
+    pub age_ms: i64,
+}
+
+impl Default for Rolling {
+    fn default() -> Self {
+        Self {
+            bytes: 1 << 30,
+            age_ms: i64::MAX,
+        }
+    }
+}
+
+/// Gives a state machine's applied index and its snapshot there.
+type Snapshotter = Box<dyn Fn() -> Option<(u64, Bytes)>>;
+
+pub struct Log {
+    pub group: GroupId,
+    pub rolling: Cell<Rolling>,
+    pub(super) state: RefCell<LogState>,
+    pub(super) cache: RefCell<LogCache>,
+    pub(super) applied_index: Cell<u64>,
+    snapshotter: RefCell<Option<Snapshotter>>,
+    /// Why the log is offline or gone.
+    closed: RefCell<Option<Arc<str>>>,
+    locked: Cell<bool>,
+    /// Notified when the lock is released, or a cold read ends.
+    pub(super) changed: Condition,
+}
+
+impl Log {
+    pub(super) fn new(group: GroupId, state: LogState) -> Rc<Self> {
+        Rc::new(Self {
+            group,
+            rolling: Cell::default(),
+            applied_index: Cell::new(state.applied.0),
+            closed: RefCell::new(state.damage.as_deref().map(Arc::from)),
+            state: RefCell::new(state),
+            cache: RefCell::default(),
+            snapshotter: RefCell::default(),
+            locked: Cell::new(false),
+            changed: Condition::default(),
+        })
+    }
+
+    /// Includes changes that are not durable yet.
+    pub fn state(&self) -> Ref<'_, LogState> {
+        self.state.borrow()
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.closed
+            .borrow()
+            .clone()
+            .map_or(Ok(()), |why| Err(StorageError::Closed(why)))
+    }
+
+    /// The size of the segments, and of the batches on their way there.
+    pub fn size_bytes(&self) -> u64 {
+        let state = self.state();
+        let unplaced = state
+            .unplaced()
+            .filter_map(|(_, entry)| Some(entry.batch()?.len() as u64));
+        state
+            .segments
+            .iter()
+            .map(|segment| segment.bytes)
+            .chain(unplaced)
+            .sum()
+    }
+
+    /// The latest timestamp of the batches around `offsets`, by whole segments.
+    pub fn max_timestamp(&self, offsets: Range<Offset>) -> Option<i64> {
+        let state = self.state();
+        let segments = state
+            .segments
+            .iter()
+            .filter(|segment| segment.end > offsets.start);
+        let unplaced = state
+            .unplaced()
+            .filter(|(_, entry)| entry.end_offset() > offsets.start && entry.offset < offsets.end);
+        let unplaced = unplaced.filter_map(|(_, entry)| Some(entry.header()?.max_timestamp()));
+        segments
+            .map(|segment| segment.max_timestamp)
+            .chain(unplaced)
+            .max()
+    }
+
+    /// From now on checkpoints ask `snapshotter` for the state machine.
+    pub fn attach(&self, snapshotter: impl Fn() -> Option<(u64, Bytes)> + 'static) {
+        self.snapshotter.replace(Some(Box::new(snapshotter)));
+        self.state.borrow_mut().applied.1 = Bytes::new();
+    }
+
+    /// The state machine's applied index, and its snapshot there.
+    pub fn machine(&self) -> (u64, Bytes) {
+        match &*self.snapshotter.borrow() {
+            Some(snapshotter) => {
+                snapshotter().expect("a state machine outlives its log's checkpoints")
+            }
+            None => self.state().applied.clone(),
+        }
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.applied_index.get()
+    }
+
+    /// Notes that the state machine has seen the entries up to `index`.
+    pub fn set_applied(&self, index: u64) {
+        self.applied_index.set(index);
+        self.state.borrow_mut().release(index);
+    }
+
+    /// Waits for the sole right to change the log's segments.
+    pub async fn lock(self: &Rc<Self>) -> WriteLock {
+        self.changed.until(|| !self.locked.replace(true)).await;
+        WriteLock(self.clone())
+    }
+
+    pub(super) fn close(&self, why: &str) {
+        self.closed.borrow_mut().get_or_insert_with(|| why.into());
+    }
+
+    /// Takes the log out of service until the broker restarts.
+    pub(super) fn take_offline(&self, cause: &StorageError) {
+        if self.check_open().is_ok() {
+            tracing::error!("log {} is offline: {cause}", self.group);
+            self.close(&cause.to_string());
+        }
+    }
+}
+
+pub struct WriteLock(Rc<Log>);
+
+impl WriteLock {
+    pub(super) fn log(&self) -> &Rc<Log> {
+        &self.0
+    }
+}
+
+impl Drop for WriteLock {
+    fn drop(&mut self) {
+        self.0.locked.set(false);
+        self.0.changed.notify();
+    }
+}

@@ -1,0 +1,207 @@
+//! All that is durable about one log, and the changes that the journal records.
+//!
+//! Live use and recovery share [`LogState::apply`], and a checkpoint saves the state as it is.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, EntryId, Membership, Vote};
+use super::segment::{Chunk, Segment};
+use crate::record::Offset;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogState {
+    /// The number of changes journalled. Replay skips those it has, and notices missing ones.
+    pub(super) version: u64,
+    pub vote: Vote,
+    pub membership: Membership,
+    /// The entry before `entries`. Everything up to it is committed, applied and placed.
+    pub base: EntryId,
+    pub entries: VecDeque<Entry>,
+    /// Every batch up to this index is in a segment, and none after it is.
+    pub(super) placed_index: u64,
+    /// Records below this offset have been deleted.
+    pub start: Offset,
+    /// The offset that the next batch gets.
+    pub end: Offset,
+    /// In offset order.
+    pub(super) segments: Vec<Segment>,
+    /// Above the id of every segment that the log has referred to.
+    pub(super) next_segment: u32,
+    /// The state machine as of this index. While one is attached, it is asked instead.
+    pub applied: (u64, Bytes),
+    /// Why acknowledged entries are missing. Such a log never serves again.
+    pub(super) damage: Option<String>,
+}
+
+/// A replica's whole state at one entry, apart from its records.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub last: EntryId,
+    pub membership: Membership,
+    pub start: Offset,
+    pub end: Offset,
+    pub machine: Bytes,
+}
+
+/// New variants go last: their order is the disk format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    Create(Membership),
+    /// Replaces any entries from `first_index` on, which cancels what was placed of them.
+    Append {
+        vote: Vote,
+        first_index: u64,
+        entries: Vec<Entry>,
+    },
+    /// Journalled only once the chunk and its file's name are durable.
+    Place {
+        chunk: Chunk,
+        through_index: u64,
+    },
+    /// Replaces every entry, and the records from `keep_below` on, in one step.
+    Install {
+        vote: Vote,
+        snapshot: Snapshot,
+        keep_below: Offset,
+        segments: Vec<Segment>,
+    },
+    /// Moves the start of the log, and drops the segments that end by then.
+    Expire {
+        start: Offset,
+    },
+}
+
+impl LogState {
+    pub fn last_index(&self) -> u64 {
+        self.base.index + self.entries.len() as u64
+    }
+
+    pub fn entry(&self, index: u64) -> Option<&Entry> {
+        self.entries
+            .get(index.checked_sub(self.base.index + 1)? as usize)
+    }
+
+    pub fn term(&self, index: u64) -> Option<u64> {
+        let base = (index == self.base.index).then_some(self.base.term);
+        base.or_else(|| Some(self.entry(index)?.term))
+    }
+
+    /// The log's end offset before the entry at `index`.
+    pub fn offset_before(&self, index: u64) -> Offset {
+        self.entry(index).map_or(self.end, |entry| entry.offset)
+    }
+
+    /// The entries after those placed, with their indexes.
+    pub(super) fn unplaced(&self) -> impl Iterator<Item = (u64, &Entry)> + Clone {
+        let placed = self.placed_index.max(self.base.index);
+        (placed + 1..).zip(self.entries.range((placed - self.base.index) as usize..))
+    }
+
+    /// Reads below this offset go to the segments, and the others to `entries`.
+    pub(super) fn placed_end(&self) -> Offset {
+        self.offset_before(self.placed_index.max(self.base.index) + 1)
+    }
+
+    /// Returns the segments that the log no longer refers to.
+    pub(super) fn apply(&mut self, change: Change) -> Vec<Segment> {
+        match change {
+            Change::Create(membership) => self.membership = membership,
+            Change::Append {
+                vote,
+                first_index,
+                entries,
+            } => {
+                let dropped = self.truncate(first_index);
+                self.vote = vote;
+                self.end = entries.last().map_or(self.end, Entry::end_offset);
+                self.entries.extend(entries);
+                return dropped;
+            }
+            Change::Place {
+                chunk,
+                through_index,
+            } => {
+                self.placed_index = through_index;
+                self.next_segment = self.next_segment.max(chunk.segment + 1);
+                Segment::extend(&mut self.segments, chunk);
+            }
+            Change::Install {
+                vote,
+                snapshot,
+                keep_below,
+                segments,
+            } => {
+                let dropped = self.cut_segments(keep_below);
+                self.adopt(self.segments.len(), segments);
+                self.entries.clear();
+                (self.vote, self.base, self.placed_index) =
+                    (vote, snapshot.last, snapshot.last.index);
+                (self.start, self.end) = (snapshot.start.max(self.start), snapshot.end);
+                self.membership = snapshot.membership;
+                self.applied = (snapshot.last.index, snapshot.machine);
+                return dropped;
+            }
+            Change::Expire { start } => {
+                self.start = self.start.max(start);
+                let expired = self
+                    .segments
+                    .partition_point(|segment| segment.end <= self.start);
+                return self.segments.drain(..expired).collect();
+            }
+        }
+        Vec::new()
+    }
+
+    /// Forgets the entries up to `applied_index` that need not be in memory.
+    pub(super) fn release(&mut self, applied_index: u64) {
+        while self.base.index < applied_index {
+            let index = self.base.index + 1;
+            let done = |entry: &mut Entry| index <= self.placed_index || entry.batch().is_none();
+            let Some(entry) = self.entries.pop_front_if(done) else {
+                break;
+            };
+            self.base = EntryId {
+                index,
+                term: entry.term,
+            };
+        }
+        if self.entries.capacity() > 4 * self.entries.len().max(4) {
+            self.entries.shrink_to(2 * self.entries.len());
+        }
+    }
+
+    fn truncate(&mut self, first_index: u64) -> Vec<Segment> {
+        assert!(first_index <= self.last_index() + 1, "a gap in the log");
+        if first_index > self.last_index() {
+            return Vec::new();
+        }
+        assert!(
+            first_index > self.base.index.max(self.vote.commit_index),
+            "truncating committed entries"
+        );
+        self.end = self.offset_before(first_index);
+        self.entries
+            .truncate((first_index - self.base.index - 1) as usize);
+        self.placed_index = self.placed_index.min(first_index - 1);
+        self.cut_segments(self.end)
+    }
+
+    /// A segment that is cut short is sealed, so its blocks are never reused.
+    fn cut_segments(&mut self, end: Offset) -> Vec<Segment> {
+        let kept = self.segments.partition_point(|segment| segment.start < end);
+        let dropped = self.segments.split_off(kept);
+        if let Some(last) = self.segments.last_mut().filter(|last| last.end > end) {
+            (last.end, last.sealed) = (end, true);
+        }
+        dropped
+    }
+
+    fn adopt(&mut self, at: usize, segments: Vec<Segment>) {
+        let next = segments.iter().map(|segment| segment.id + 1);
+        self.next_segment = next.fold(self.next_segment, u32::max);
+        self.segments.splice(at..at, segments);
+    }
+}

@@ -1,0 +1,140 @@
+//! Removing files that no log refers to, gently enough not to disturb commits.
+
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::error::{Attempt, Result};
+use super::{DataDir, GroupId, Log, Store};
+use crate::runtime::Opening;
+
+/// A file shrinks by this much at a time, since freeing blocks can keep the device busy.
+const SHRINK_BYTES: u64 = 32 << 20;
+const SHRINK_PAUSE: Duration = Duration::from_millis(5);
+
+impl Store {
+    /// Deletes a log. The decision must be durable elsewhere: after a crash the log may be
+    /// back, with some of its files gone, and has to be deleted again.
+    pub fn delete_log(self: &Rc<Self>, group: GroupId) {
+        let log = self.logs.borrow_mut().remove(&group);
+        if let Some(log) = &log {
+            log.close("the partition has been deleted");
+            log.cache.borrow_mut().invalidate();
+        }
+        let store = self.clone();
+        self.env.spawn(async move {
+            let _lock = match &log {
+                Some(log) => Some(log.lock().await),
+                None => None,
+            };
+            report(store.remove_log_dir(group).await);
+        });
+    }
+
+    /// The groups that have a directory, on any shard.
+    pub fn groups_with_files(&self) -> Result<Vec<GroupId>> {
+        let logs = self.dir.logs();
+        let names = self.env.disk.list(&logs).trying_to("list", &logs)?;
+        Ok(names
+            .iter()
+            .filter_map(|name| name.parse().ok().map(GroupId))
+            .collect())
+    }
+
+    /// Removes segments once the change that dropped them is durable.
+    pub(super) fn retire(self: &Rc<Self>, log: &Log, segments: Vec<u32>) {
+        if segments.is_empty() {
+            return;
+        }
+        let (store, group) = (self.clone(), log.group);
+        self.env.spawn(async move {
+            store.journal.flushed().await;
+            for segment in segments {
+                report(store.remove_segment(group, segment).await);
+            }
+        });
+    }
+
+    /// Removes the segments that a crash left between being dropped and being removed.
+    pub(super) fn sweep_litter(
+        self: Rc<Self>,
+        logs: &[Rc<Log>],
+    ) -> impl Future<Output = ()> + use<> {
+        let as_recovered = |log: &Rc<Log>| {
+            let state = log.state();
+            let mut live: Vec<_> = state.segments.iter().map(|segment| segment.id).collect();
+            live.sort_unstable();
+            let has_dropped = live.len() < state.next_segment as usize;
+            (has_dropped && log.check_open().is_ok()).then_some((
+                log.group,
+                live,
+                state.next_segment,
+            ))
+        };
+        let logs: Vec<_> = logs.iter().filter_map(as_recovered).collect();
+        async move {
+            for (group, live, next_segment) in logs {
+                self.env.clock.next_turn().await;
+                // Higher ids may be in use again by now. If not, their first use empties them.
+                let litter = |id: &u32| *id < next_segment && live.binary_search(id).is_err();
+                for segment in self
+                    .list_segments(group)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .filter(litter)
+                {
+                    report(self.remove_segment(group, segment).await);
+                }
+            }
+        }
+    }
+
+    fn list_segments(&self, group: GroupId) -> Result<Vec<u32>> {
+        let dir = self.dir.log(group);
+        let names = self.env.disk.list(&dir).trying_to("list", &dir)?;
+        Ok(names
+            .iter()
+            .filter_map(|name| DataDir::segment_id(name))
+            .collect())
+    }
+
+    async fn remove_log_dir(&self, group: GroupId) -> Result<()> {
+        drop(self.removing.acquire(1).await);
+        for segment in self.list_segments(group)? {
+            report(self.remove_segment(group, segment).await);
+        }
+        let dir = self.dir.log(group);
+        self.env
+            .disk
+            .remove_dir(&dir)
+            .await
+            .trying_to("remove", &dir)
+    }
+
+    async fn remove_segment(&self, group: GroupId, segment: u32) -> Result<()> {
+        let _turn = self.removing.acquire(1).await;
+        let (disk, path) = (&self.env.disk, self.dir.segment(group, segment));
+        self.files.close(group, segment);
+        let file = disk
+            .open(&path, Opening::Existing)
+            .await
+            .trying_to("open", &path)?;
+        let mut length = file.length().trying_to("examine", &path)?;
+        while length > SHRINK_BYTES {
+            length -= SHRINK_BYTES;
+            file.truncate(length).await.trying_to("shrink", &path)?;
+            self.env.clock.sleep(SHRINK_PAUSE).await;
+        }
+        // The last close of a removed file frees its blocks, which must not be this thread's job.
+        drop(file);
+        disk.remove_file(&path).await.trying_to("remove", &path)
+    }
+}
+
+/// What cannot be removed now is tried again at the next start.
+fn report(outcome: Result<()>) {
+    match outcome {
+        Err(error) if error.io_kind() != Some(ErrorKind::NotFound) => tracing::warn!("{error}"),
+        _ => {}
+    }
+}
