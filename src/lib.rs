@@ -12,7 +12,11 @@ pub mod groups;
 #[cfg(feature = "server")]
 pub mod kafka;
 pub mod native;
+#[cfg(feature = "server")]
+pub mod partition;
 pub mod record;
+#[cfg(feature = "server")]
+pub mod replication;
 #[cfg(feature = "server")]
 pub mod runtime;
 #[cfg(feature = "server")]

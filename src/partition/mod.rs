@@ -1,0 +1,215 @@
+//! One partition: its offsets, its producers, and the readers that wait for it.
+//!
+//! It belongs to one shard. Readers see applied entries only, so whatever they see is committed.
+
+mod epochs;
+mod lookup;
+mod producers;
+mod state;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Weak;
+
+use bytes::Bytes;
+
+pub use lookup::{Found, OffsetQuery};
+
+use self::producers::{InFlight, Verdict};
+use self::state::{Command, State};
+use crate::error::{ErrorCode, Refusal};
+use crate::record::{Header, LeaderEpoch, Offset};
+use crate::replication::{Host, Priority, Replica, Ticket};
+use crate::runtime::Signal;
+use crate::storage::{Cursor, Log, Payload, Retention, StorageError, Store};
+
+pub struct Partition {
+    pub replica: Rc<Replica<State>>,
+    store: Rc<Store>,
+    proposed: RefCell<Proposed>,
+}
+
+/// What a leader knows ahead of the commit. It counts for one term only.
+#[derive(Default)]
+struct Proposed {
+    term: u64,
+    end: Offset,
+    producers: InFlight,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionStatus {
+    pub leader_epoch: LeaderEpoch,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub size_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    /// Slices of whole batches, in the buffers where they lie.
+    pub batches: Vec<Bytes>,
+    /// Where the next read starts.
+    pub next_offset: Offset,
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+}
+
+impl Partition {
+    pub fn open(host: &Rc<Host>, log: Rc<Log>, replica_id: u64) -> Result<Self, StorageError> {
+        Ok(Self {
+            replica: Replica::open(host, log, replica_id, Priority::Normal, State::default())?,
+            store: host.store.clone(),
+            proposed: RefCell::default(),
+        })
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.replica.machine.borrow().applied.end
+    }
+
+    pub fn log_start(&self) -> Offset {
+        self.replica
+            .log
+            .state()
+            .start
+            .max(self.replica.machine.borrow().applied.deleted_below)
+    }
+
+    /// Checks that this replica leads, in the epoch that the client believes in, if it names one.
+    pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<LeaderEpoch, Refusal> {
+        let current = LeaderEpoch(self.replica.check_leading()? as i32);
+        match believed {
+            Some(epoch) if epoch < current => Err(Refusal::new(
+                ErrorCode::FencedLeaderEpoch,
+                "the leader epoch is out of date",
+            )),
+            Some(epoch) if epoch > current => Err(Refusal::new(
+                ErrorCode::UnknownLeaderEpoch,
+                "the leader epoch is not known yet",
+            )),
+            _ => Ok(current),
+        }
+    }
+
+    pub fn status(&self) -> Result<PartitionStatus, Refusal> {
+        Ok(PartitionStatus {
+            leader_epoch: self.check_epoch(None)?,
+            log_start: self.log_start(),
+            high_watermark: self.high_watermark(),
+            size_bytes: self.replica.log.size_bytes(),
+        })
+    }
+
+    /// Proposes a checked batch. It has the returned offset once the ticket is committed.
+    /// A repeat of a recent batch is not stored again, and gets the original's offset.
+    pub fn append(&self, batch: Bytes) -> Result<(Offset, Ticket), Refusal> {
+        let term = self.replica.check_leading()?;
+        let mut proposed = self.proposed.borrow_mut();
+        if proposed.term != term {
+            *proposed = Proposed {
+                term,
+                end: self.high_watermark(),
+                ..Proposed::default()
+            };
+        }
+        let (header, offset) = (
+            Header::parse(&batch).expect("a checked batch"),
+            proposed.end,
+        );
+        let verdict = {
+            let applied = &self.replica.machine.borrow().applied;
+            proposed
+                .producers
+                .judge(&applied.producers, applied.end, header)?
+        };
+        if let Verdict::Repeat(offset) = verdict {
+            return Ok((offset, self.replica.ticket()));
+        }
+        let (count, sent) = (header.offset_count(), producers::Sent::new(header, offset));
+        let ticket = self.replica.propose(Payload::Batch(batch))?;
+        proposed.end = offset + count;
+        proposed.producers.push(sent);
+        Ok((offset, ticket))
+    }
+
+    /// Reads from `offset` on. `at_least_one` lets the first batch exceed `max_bytes`.
+    pub async fn read(
+        &self,
+        offset: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, Refusal> {
+        let (log, high_watermark) = (&self.replica.log, self.high_watermark());
+        let in_range = || match (self.log_start()..=high_watermark).contains(&offset) {
+            true => Ok(()),
+            false => Err(out_of_range(offset)),
+        };
+        in_range()?;
+        let mut cursor = Cursor::new(offset..high_watermark, max_bytes, at_least_one);
+        if !cursor.is_done() {
+            self.store.read_cached(log, &mut cursor);
+        }
+        if !cursor.is_done() {
+            Box::pin(self.store.read(log, &mut cursor)).await?;
+            // Retention may have overtaken the read.
+            in_range()?;
+        }
+        Ok(Fetched {
+            batches: cursor.batches,
+            next_offset: cursor.offset,
+            high_watermark,
+            log_start: self.log_start(),
+        })
+    }
+
+    /// Raises `signal` when the high watermark passes `offset`, or the partition goes away.
+    pub fn watch(&self, offset: Offset, signal: &Weak<Signal>) {
+        let mut state = self.replica.machine.borrow_mut();
+        state.watchers.add(signal);
+        if state.applied.end > offset {
+            state.watchers.raise();
+        }
+    }
+
+    /// Hides the records below `offset` once the ticket is committed.
+    pub fn delete_below(&self, offset: Offset) -> Result<Ticket, Refusal> {
+        if !(Offset(0)..=self.high_watermark()).contains(&offset) {
+            return Err(out_of_range(offset));
+        }
+        self.replica
+            .propose(Command::DeleteBelow(offset).into_payload())
+    }
+
+    /// What may go, given the topic's limits and the records that users have deleted.
+    pub fn retention(&self, before_ms: Option<i64>, keep_bytes: Option<u64>) -> Retention {
+        Retention {
+            below: self.replica.machine.borrow().applied.deleted_below,
+            before_ms,
+            keep_bytes,
+        }
+    }
+
+    /// Forgets producers that have been silent for a long time. Call it now and then.
+    pub fn expire_producers(&self, now_ms: i64) {
+        self.replica
+            .machine
+            .borrow_mut()
+            .applied
+            .producers
+            .expire(now_ms);
+    }
+
+    /// Lets go of everyone who waits, after the log has been deleted.
+    pub fn dismiss_waiters(&self) {
+        self.replica.wake_waiters();
+        self.replica.machine.borrow_mut().watchers.raise();
+    }
+}
+
+fn out_of_range(offset: Offset) -> Refusal {
+    Refusal::new(
+        ErrorCode::OffsetOutOfRange,
+        format!("offset {offset} is outside the log"),
+    )
+}
