@@ -1,5 +1,7 @@
 //! Leat: a message broker with Kafka's model on a shard-per-core engine, and its client.
 
+#[cfg(feature = "server")]
+pub mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -11,6 +13,8 @@ pub mod error;
 pub mod groups;
 #[cfg(feature = "server")]
 pub mod kafka;
+#[cfg(feature = "server")]
+pub mod link;
 pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;
@@ -19,5 +23,7 @@ pub mod record;
 pub mod replication;
 #[cfg(feature = "server")]
 pub mod runtime;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "server")]
 pub mod storage;

@@ -1,10 +1,16 @@
 //! Criterion benchmarks of the code that runs for every record or request, a module for each area.
 
+mod kafka;
 mod native;
 mod record;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-criterion::criterion_group!(hot_paths, record::benchmarks, native::benchmarks);
+criterion::criterion_group!(
+    hot_paths,
+    record::benchmarks,
+    kafka::benchmarks,
+    native::benchmarks
+);
 criterion::criterion_main!(hot_paths);

@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
+mod config_file;
 mod connect;
 mod consume;
 mod group;
@@ -7,6 +8,7 @@ mod input;
 mod json_line;
 mod output;
 mod produce;
+mod serve;
 mod topic;
 mod values;
 
@@ -14,7 +16,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const USAGE_EXIT_CODE: u8 = 2;
 
@@ -28,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker
+    Serve(serve::Args),
     /// Send lines, or other records, from standard input to a topic
     Produce(produce::Args),
     /// Print a topic's records
@@ -39,8 +43,9 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, given: &ArgMatches) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args, given),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),
@@ -51,7 +56,11 @@ impl Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    match Cli::try_parse().map(|cli| cli.command.run()) {
+    let ran = Cli::command().try_get_matches().and_then(|matches| {
+        let (_, given) = matches.subcommand().expect("a subcommand is required");
+        Ok(Cli::from_arg_matches(&matches)?.command.run(given))
+    });
+    match ran {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Ok(Err(error)) => {

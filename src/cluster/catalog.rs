@@ -14,7 +14,7 @@ use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
 
 /// Lower ids are kept for the broker's own logs.
-const FIRST_PARTITION_GROUP: u64 = 1024;
+pub const FIRST_PARTITION_GROUP: GroupId = GroupId(1024);
 
 /// An entry of the metadata log. Part of the disk format: add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,7 +219,7 @@ impl Catalog {
                 "the cluster has {count} partitions, and may have at most {CLUSTER_PARTITIONS_MAX}"
             ));
         }
-        let first = FIRST_PARTITION_GROUP + self.counters.partitions_ever;
+        let first = FIRST_PARTITION_GROUP.0 + self.counters.partitions_ever;
         topic
             .partitions
             .extend((first..).take(new - old).map(GroupId));

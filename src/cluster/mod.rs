@@ -8,7 +8,7 @@ mod setting_table;
 mod settings;
 mod topic;
 
-pub use catalog::{Catalog, Command, Outcome, TopicKey};
+pub use catalog::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome, TopicKey};
 pub use setting_table::{SETTINGS, Setting, Support, ValueType};
 pub use settings::{Edit, TopicSettings};
 pub use topic::{

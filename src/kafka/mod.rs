@@ -1,3 +1,31 @@
 //! Kafka's protocol, translated to and from the broker's typed operations.
+//!
+//! Each API has a file of its own and a line in the table in [`api`].
 
+mod acls;
+mod alter_configs;
+pub mod api;
+mod api_versions;
 pub mod codec;
+mod connection;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod fetch;
+mod fetch_session;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod session;
+mod translate;
+
+pub use api::frame_bytes_max;
+pub use codec::Close;
+pub use connection::serve;
+pub use session::Session;

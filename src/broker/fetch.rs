@@ -1,0 +1,146 @@
+//! Fetching, with Kafka's rules for sizes and for waiting.
+
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Broker, Fetched, Target};
+use crate::error::Refusal;
+use crate::record::{self, Offset};
+use crate::runtime::Signal;
+
+/// A waiting request holds memory, so it gets an empty answer after this long at most.
+const WAIT_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub target: Target,
+    pub offset: Offset,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+}
+
+type Results = Vec<Result<Fetched, Refusal>>;
+
+impl Broker {
+    /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed. The first
+    /// partition with records yields a whole batch, whatever the limits.
+    pub async fn fetch(self: &Rc<Self>, reads: &[Read], limits: FetchLimits) -> Results {
+        let deadline = self.clock().now() + limits.max_wait.min(WAIT_MAX);
+        let max_bytes = limits.max_bytes.min(self.memory.fetch_bytes_max());
+        let limits = FetchLimits {
+            max_bytes,
+            ..limits
+        };
+        loop {
+            self.memory.reply_room().await;
+            let wait = deadline.saturating_sub(self.clock().now());
+            let signal = (!wait.is_zero()).then(Arc::<Signal>::default);
+            let watcher = signal.as_ref().map(Arc::downgrade);
+            let read_here = async move |broker: Rc<Self>, reads: Vec<Read>| {
+                broker.read_here(&reads, limits, watcher).await
+            };
+            let mut results = self
+                .scatter(reads.to_vec(), |read| Some(read.target.group), read_here)
+                .await;
+            match signal.filter(|_| !suffices(&results, limits)) {
+                Some(signal) => {
+                    drop(results);
+                    self.clock().timeout(wait, signal.wait()).await;
+                }
+                None => {
+                    share_limit(reads, &mut results, max_bytes);
+                    return results;
+                }
+            }
+        }
+    }
+
+    /// Reads this shard's partitions, and has them raise `watcher` if that does not suffice.
+    async fn read_here(
+        &self,
+        reads: &[Read],
+        limits: FetchLimits,
+        watcher: Option<Weak<Signal>>,
+    ) -> Results {
+        let (mut results, mut total_bytes) = (Vec::with_capacity(reads.len()), 0);
+        for read in reads {
+            let max_bytes = read
+                .max_bytes
+                .min(limits.max_bytes.saturating_sub(total_bytes));
+            let result = match self.leader(read.target) {
+                Ok(partition) => {
+                    partition
+                        .read(read.offset, max_bytes, total_bytes == 0)
+                        .await
+                }
+                Err(refusal) => Err(refusal),
+            };
+            total_bytes += result.as_ref().map_or(0, size_bytes);
+            results.push(result);
+        }
+        if let Some(watcher) = watcher.filter(|_| !suffices(&results, limits)) {
+            for (read, fetched) in reads.iter().zip(results.iter().flatten()) {
+                if let Ok(partition) = self.partition(read.target.group) {
+                    partition.watch(fetched.high_watermark, &watcher);
+                }
+            }
+        }
+        results
+    }
+}
+
+fn size_bytes(fetched: &Fetched) -> usize {
+    fetched.batches.iter().map(Bytes::len).sum()
+}
+
+/// Waiting is also pointless when a limit has cut a read short.
+fn suffices(results: &Results, limits: FetchLimits) -> bool {
+    let is_final = |result: &Result<Fetched, _>| {
+        !result
+            .as_ref()
+            .is_ok_and(|it| it.next_offset >= it.high_watermark)
+    };
+    results.iter().any(is_final)
+        || results.iter().flatten().map(size_bytes).sum::<usize>() >= limits.min_bytes
+}
+
+/// Each shard read as though it had the limit to itself. This applies it in the request's order.
+fn share_limit(reads: &[Read], results: &mut Results, max_bytes: usize) {
+    let mut total_bytes = 0;
+    for (read, result) in reads.iter().zip(results) {
+        let Ok(fetched) = result else { continue };
+        let room = read.max_bytes.min(max_bytes.saturating_sub(total_bytes));
+        if total_bytes > 0 && size_bytes(fetched) > room {
+            truncate(fetched, read.offset, room);
+        }
+        total_bytes += size_bytes(fetched);
+    }
+}
+
+fn truncate(fetched: &mut Fetched, from: Offset, mut room: usize) {
+    fetched.next_offset = from;
+    for mut slice in std::mem::take(&mut fetched.batches) {
+        let mut kept = 0;
+        for (header, batch) in record::batches(&slice) {
+            if kept + batch.len() > room {
+                break;
+            }
+            (kept, fetched.next_offset) = (kept + batch.len(), header.end_offset());
+        }
+        let rest = slice.split_off(kept);
+        fetched.batches.extend((kept > 0).then_some(slice));
+        room -= kept;
+        if !rest.is_empty() {
+            break;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Questions about partitions' offsets, and moving their starts.
+
+use std::rc::Rc;
+
+use super::{Broker, Found, OffsetQuery, PartitionStatus, Target};
+use crate::error::Refusal;
+use crate::partition::Partition;
+use crate::record::{LeaderEpoch, Offset};
+use crate::storage::GroupId;
+
+impl Broker {
+    pub async fn list_offsets(
+        self: &Rc<Self>,
+        queries: Vec<(Target, OffsetQuery)>,
+    ) -> Vec<Result<Option<Found>, Refusal>> {
+        self.ask_leaders(queries, async |partition, query| {
+            partition.find_offset(query).await
+        })
+        .await
+    }
+
+    pub async fn epoch_ends(
+        self: &Rc<Self>,
+        queries: Vec<(Target, LeaderEpoch)>,
+    ) -> Vec<Result<Option<(LeaderEpoch, Offset)>, Refusal>> {
+        self.ask_leaders(queries, async |partition, epoch| {
+            Ok(partition.epoch_end(epoch))
+        })
+        .await
+    }
+
+    /// An error means that the partition is offline or gone.
+    pub async fn describe_partitions(
+        self: &Rc<Self>,
+        groups: Vec<GroupId>,
+    ) -> Vec<Result<PartitionStatus, Refusal>> {
+        let targets = groups.into_iter().map(|group| {
+            (
+                Target {
+                    group,
+                    leader_epoch: None,
+                },
+                (),
+            )
+        });
+        self.ask_leaders(targets.collect(), async |partition, ()| partition.status())
+            .await
+    }
+
+    /// Durably deletes the records below each offset, or else below the high watermark.
+    /// Gives the offsets that the logs now start at.
+    pub async fn delete_records(
+        self: &Rc<Self>,
+        cuts: Vec<(Target, Option<Offset>)>,
+    ) -> Vec<Result<Offset, Refusal>> {
+        let delete = async |partition: Rc<Partition>, offset: Option<Offset>| {
+            let ticket = partition.delete_below(offset.unwrap_or(partition.high_watermark()))?;
+            partition.replica.committed(ticket).await?;
+            Ok(partition.log_start())
+        };
+        self.ask_leaders(cuts, delete).await
+    }
+
+    /// Puts each question to its partition, on that partition's shard.
+    async fn ask_leaders<Q: Send + 'static, A: Send + 'static>(
+        self: &Rc<Self>,
+        questions: Vec<(Target, Q)>,
+        ask: impl AsyncFn(Rc<Partition>, Q) -> Result<A, Refusal> + Clone + Send + 'static,
+    ) -> Vec<Result<A, Refusal>> {
+        let ask_here = async move |broker: Rc<Self>, questions: Vec<(Target, Q)>| {
+            let mut answers = Vec::with_capacity(questions.len());
+            for (target, question) in questions {
+                answers.push(async { ask(broker.leader(target)?, question).await }.await);
+            }
+            answers
+        };
+        self.scatter(questions, |(target, _)| Some(target.group), ask_here)
+            .await
+    }
+}

@@ -1,0 +1,255 @@
+//! `leat serve`: gathers the broker's settings, starts logging, and runs it.
+
+use std::io::{self, IsTerminal};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, value_parser};
+use tracing::Level;
+
+use crate::cluster::TOPIC_PARTITIONS_MAX;
+use crate::server::{self, Settings, ZeroCopy};
+
+/// The size of the kernel's CPU sets, as the C library sees them.
+const CORES_MAX: usize = 1024;
+
+/// Each flag is also a key of the configuration file: see [`super::config_file`].
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// A TOML file whose keys are the names of these flags
+    #[arg(long, env = "LEAT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where records are kept; created if missing
+    #[arg(
+        long,
+        env = "LEAT_DATA_DIR",
+        value_name = "DIR",
+        default_value = "leat-data"
+    )]
+    data_dir: PathBuf,
+
+    /// The address for clients of both protocols; port 0 picks a free one
+    #[arg(
+        long,
+        env = "LEAT_LISTEN",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:9092"
+    )]
+    #[arg(value_parser = listen_address)]
+    listen: SocketAddr,
+
+    /// The address that clients are told to connect to [default: that of --listen]
+    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
+    advertise: Option<(String, u16)>,
+
+    /// Listen beyond loopback, where anyone who reaches the port may do anything
+    #[arg(
+        long,
+        env = "LEAT_ALLOW_ANONYMOUS",
+        value_name = "BOOL",
+        default_value = "false"
+    )]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    allow_anonymous: bool,
+
+    /// The cores to run on, such as 0,2-5 [default: all that the process may use]
+    #[arg(long, env = "LEAT_CORES", value_name = "LIST", value_parser = cores)]
+    cores: Option<Cores>,
+
+    /// The number of shards [default: one on each core]
+    #[arg(long, env = "LEAT_SHARDS", value_name = "N")]
+    #[arg(value_parser = value_parser!(u16).range(1..=CORES_MAX as i64))]
+    shards: Option<u16>,
+
+    /// The memory budget, such as 2GiB [default: a quarter of what the process may use]
+    #[arg(long, env = "LEAT_MEMORY", value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+
+    /// This broker's id, as clients see it
+    #[arg(long, env = "LEAT_NODE_ID", value_name = "N", default_value = "1")]
+    #[arg(value_parser = value_parser!(i32).range(0..=i32::MAX.into()))]
+    node_id: i32,
+
+    /// Create a topic when a client first asks for it
+    #[arg(
+        long,
+        env = "LEAT_AUTO_CREATE_TOPICS",
+        value_name = "BOOL",
+        default_value = "true"
+    )]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    auto_create_topics: bool,
+
+    /// The partitions of a topic that is created without a count
+    #[arg(
+        long,
+        env = "LEAT_DEFAULT_PARTITIONS",
+        value_name = "N",
+        default_value = "1"
+    )]
+    #[arg(value_parser = value_parser!(i32).range(1..=TOPIC_PARTITIONS_MAX as i64))]
+    default_partitions: i32,
+
+    /// When large replies use io_uring's zero-copy send; auto is where the kernel avoids the copy
+    #[arg(
+        long,
+        env = "LEAT_ZERO_COPY",
+        value_name = "WHEN",
+        default_value = "auto"
+    )]
+    #[arg(value_parser = PossibleValuesParser::new(["auto", "always", "never"]).map(zero_copy))]
+    zero_copy: ZeroCopy,
+
+    /// The least severe messages to write to standard error
+    #[arg(
+        long,
+        env = "LEAT_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"])
+        .try_map(|level| level.parse::<Level>()))]
+    log_level: Level,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Cores(Vec<usize>);
+
+/// `given` is what `args` was parsed from.
+pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
+    super::config_file::check_variables()?;
+    let args = match &args.config {
+        Some(path) => super::config_file::complete(path, given)?,
+        None => args,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .with_max_level(args.log_level)
+        // Reporting that stderr is closed, on stderr, would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(server::run(Settings {
+        data_dir: args.data_dir,
+        listen: args.listen,
+        advertise: args.advertise,
+        cores: args.cores.map(|cores| cores.0),
+        shards: args.shards.map(usize::from),
+        memory_bytes: args.memory,
+        node_id: args.node_id,
+        allow_anonymous: args.allow_anonymous,
+        auto_create_topics: args.auto_create_topics,
+        default_partitions: args.default_partitions,
+        zero_copy: args.zero_copy,
+    })?)
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let cure = |cause| format!("{cause}; write HOST:PORT, such as 127.0.0.1:9092");
+    let addresses = text
+        .to_socket_addrs()
+        .map_err(|error| cure(error.to_string()))?;
+    // `localhost` has an address of each family, and more clients try IPv4.
+    addresses
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or_else(|| cure("the host has no address".into()))
+}
+
+fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
+    if let Ok(address) = text.parse::<SocketAddr>() {
+        return match address.ip().is_unspecified() || address.port() == 0 {
+            true => Err("no client can connect to this: name a real host and port"),
+            false => Ok((address.ip().to_string(), address.port())),
+        };
+    }
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+    text.split_once(':')
+        .filter(|(host, _)| (1..=253).contains(&host.len()) && host.bytes().all(legal))
+        .and_then(|(host, port)| Some((host.into(), port.parse().ok().filter(|&port| port > 0)?)))
+        .ok_or("write HOST:PORT, such as broker.example.com:9092")
+}
+
+fn cores(text: &str) -> Result<Cores, &'static str> {
+    let core = |text: &str| {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|&core: &usize| core < CORES_MAX)
+    };
+    let mut cores = Vec::new();
+    for item in text.split(',') {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (core(first), core(last)) {
+            (Some(first), Some(last)) if first <= last => cores.extend(first..=last),
+            _ => return Err("list cores below 1024 and ranges of them, such as 0,2-5"),
+        }
+    }
+    cores.sort_unstable();
+    cores.dedup();
+    Ok(Cores(cores))
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<ByteSize>();
+    size.map(|size| size.0)
+        .map_err(|_| "write a size such as 512MiB or 2GiB")
+}
+
+fn zero_copy(when: String) -> ZeroCopy {
+    match when.as_str() {
+        "always" => ZeroCopy::Always,
+        "never" => ZeroCopy::Never,
+        _ => ZeroCopy::Auto,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args as _;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_a_variable_and_a_row_in_the_manual() {
+        let manual = include_str!("../../docs/configuration.md");
+        for flag in Args::augment_args(clap::Command::new("serve")).get_arguments() {
+            let variable = format!("LEAT_{}", flag.get_id().as_str().to_uppercase());
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+            let row = format!("| `--{}", flag.get_long().unwrap());
+            assert!(manual.contains(&row), "{row}");
+        }
+    }
+
+    #[test]
+    fn core_lists_hold_numbers_and_ranges() {
+        assert_eq!(cores("5, 0,2-4,3"), Ok(Cores(vec![0, 2, 3, 4, 5])));
+        for text in ["", "a", "-1", "3-2", "1,", "0-99999999999"] {
+            assert!(cores(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_advertised_address_is_one_that_a_client_could_dial() {
+        assert_eq!(host_and_port("[::1]:9"), Ok(("::1".into(), 9)));
+        assert_eq!(
+            host_and_port("kafka_1.test:9"),
+            Ok(("kafka_1.test".into(), 9))
+        );
+        for text in [
+            "host",
+            ":9",
+            "host:0",
+            "0.0.0.0:9",
+            "PLAINTEXT://host:9",
+            "a:1,b:2",
+        ] {
+            assert!(host_and_port(text).is_err(), "{text}");
+        }
+    }
+}

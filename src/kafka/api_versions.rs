@@ -1,0 +1,74 @@
+//! ApiVersions: what this broker serves.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::Session;
+use super::api::{APIS, Api, Handler};
+use super::codec::{Call, Close};
+use crate::error::ErrorCode;
+
+impl Handler for ApiVersionsRequest {
+    const SERVED: RangeInclusive<i16> = 0..=5;
+    const FRAME_BYTES_MAX: usize = 128 << 10;
+
+    async fn answer(self, _: &Call<'_>, session: &Session) -> ApiVersionsResponse {
+        let (catalog, node_id) = (session.broker.catalog(), session.broker.options().node_id);
+        // From v5 a client may say whom it expects at this address.
+        let error = match (self.cluster_id.as_deref(), self.node_id) {
+            (None, -1) => None,
+            (None, _) | (_, -1) => Some(ErrorCode::InvalidRequest),
+            expected if expected == (catalog.cluster_id(), node_id) => None,
+            _ => Some(ErrorCode::RebootstrapRequired),
+        };
+        let response = ApiVersionsResponse::default();
+        match error {
+            None => with_features(response).with_api_keys(APIS.iter().map(advertised).collect()),
+            Some(error) => response.with_error_code(error.code()),
+        }
+    }
+}
+
+/// Tells a client that is too new, in the version that all can read, which version to ask in.
+pub(super) fn refuse_version(call: &Call) -> Result<Vec<Bytes>, Close> {
+    let response = ApiVersionsResponse::default()
+        .with_error_code(ErrorCode::UnsupportedVersion.code())
+        .with_api_keys(
+            Api::find(call.key as i16)
+                .map(advertised)
+                .into_iter()
+                .collect(),
+        );
+    let mut reply_to = call.reply_to();
+    reply_to.version = 0;
+    reply_to.encode(&response)
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    // librdkafka before 2.11.1 turns compression off unless it sees Produce v0, which it never sends.
+    let is_produce = api.key == ApiKey::Produce as i16;
+    ApiVersion::default()
+        .with_api_key(api.key)
+        .with_min_version(if is_produce { 0 } else { *api.served.start() })
+        .with_max_version(*api.served.end())
+}
+
+/// `group.version` 1 is the consumer protocol in which the broker assigns partitions.
+fn with_features(response: ApiVersionsResponse) -> ApiVersionsResponse {
+    const NAME: &str = "group.version";
+    let supported = SupportedFeatureKey::default().with_name(NAME.into());
+    let finalized = FinalizedFeatureKey::default().with_name(NAME.into());
+    response
+        .with_supported_features(vec![supported.with_min_version(1).with_max_version(1)])
+        .with_finalized_features(vec![
+            finalized
+                .with_min_version_level(1)
+                .with_max_version_level(1),
+        ])
+        .with_finalized_features_epoch(0)
+}

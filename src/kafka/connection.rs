@@ -1,0 +1,147 @@
+//! One Kafka connection. Replies leave in the order of their requests.
+//!
+//! Produce requests overlap, so that they can share a commit. Any other request waits for those
+//! before it and is answered alone, as in Kafka.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{Either, LocalBoxFuture, poll_fn, select};
+use kafka_protocol::messages::ApiKey;
+
+use super::{Close, Session, frame_bytes_max};
+use crate::broker::Broker;
+use crate::link::{Frame, Inbound, Link, Outbound};
+use crate::runtime::Condition;
+
+/// Produce requests that one connection may have unanswered.
+const PIPELINE_MAX: usize = 1024;
+
+type Reply = Result<Vec<Bytes>, Close>;
+
+#[derive(Default)]
+struct Pipeline {
+    /// Each holds its request's memory until the request is done with.
+    replies: RefCell<VecDeque<LocalBoxFuture<'static, Reply>>>,
+    /// Requests whose replies have not been sent yet.
+    unanswered: Cell<usize>,
+    submitted: Condition,
+    answered: Condition,
+}
+
+/// Serves the connection until it ends, and says why it did.
+pub async fn serve(broker: &Rc<Broker>, link: &mut Link) -> io::Error {
+    let (session, pipeline) = (Session::new(broker.clone(), link.peer), Pipeline::default());
+    let Err(error) = {
+        let read = pin!(read_requests(
+            &session,
+            &pipeline,
+            &mut link.inbound,
+            &link.outbound
+        ));
+        let write = pin!(write_replies(&pipeline, &link.outbound));
+        match select(read, write).await {
+            // The requests before a bad one still get their replies.
+            Either::Left((ended, write)) => {
+                select(pin!(pipeline.drained()), write).await;
+                ended
+            }
+            Either::Right((ended, _)) => ended,
+        }
+    };
+    link.outbound.shut_down();
+    for reply in pipeline.replies.take() {
+        drop(reply.await);
+    }
+    error
+}
+
+impl Pipeline {
+    async fn drained(&self) {
+        self.answered.until(|| self.unanswered.get() == 0).await;
+    }
+}
+
+async fn read_requests(
+    session: &Session,
+    pipeline: &Pipeline,
+    inbound: &mut Inbound,
+    outbound: &Outbound,
+) -> io::Result<Infallible> {
+    loop {
+        let Frame { bytes, lease } = inbound.frame(frame_bytes_max).await?;
+        if bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
+            let reply = session
+                .produce(bytes)
+                .map_err(refusal)?
+                .inspect(move |_| drop(lease));
+            pipeline.replies.borrow_mut().push_back(reply.boxed_local());
+            pipeline.unanswered.update(|count| count + 1);
+            pipeline.submitted.notify();
+            pipeline
+                .answered
+                .until(|| pipeline.unanswered.get() < PIPELINE_MAX)
+                .await;
+        } else {
+            let answer = Box::pin(async {
+                pipeline.drained().await;
+                session.broker.memory().reply_room().await;
+                session.answer(bytes).await
+            });
+            let Either::Left((reply, _)) = select(answer, pin!(inbound.closed())).await else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            drop(lease);
+            outbound.send(reply.map_err(refusal)?).await?;
+        }
+    }
+}
+
+async fn write_replies(pipeline: &Pipeline, outbound: &Outbound) -> io::Result<Infallible> {
+    loop {
+        pipeline
+            .submitted
+            .until(|| !pipeline.replies.borrow().is_empty())
+            .await;
+        // Every reply that is ready goes out in one send.
+        let (mut slices, mut count, mut failure) = (Vec::new(), 0, None);
+        poll_fn(|context| {
+            let mut replies = pipeline.replies.borrow_mut();
+            while let Some(Poll::Ready(reply)) =
+                replies.front_mut().map(|reply| reply.poll_unpin(context))
+            {
+                replies.pop_front();
+                count += 1;
+                match reply {
+                    Ok(reply) if slices.is_empty() => slices = reply,
+                    Ok(reply) => slices.extend(reply),
+                    Err(close) => {
+                        failure = Some(close);
+                        break;
+                    }
+                }
+            }
+            if count > 0 {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        outbound.send(slices).await?;
+        failure.map_or(Ok(()), |close| Err(refusal(close)))?;
+        pipeline.unanswered.update(|unanswered| unanswered - count);
+        pipeline.answered.notify();
+    }
+}
+
+fn refusal(close: Close) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, close.to_string())
+}

@@ -1,0 +1,52 @@
+//! DescribeCluster: the cluster's id and its brokers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+
+use super::Session;
+use super::api::Handler;
+use super::codec::Call;
+use super::translate::{operation_bits, text};
+use crate::error::ErrorCode;
+
+/// Create, alter, describe, cluster action, describe configs, alter configs, idempotent write.
+pub(super) const CLUSTER_OPERATIONS: &[u8] = &[5, 7, 8, 9, 10, 11, 12];
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+impl Handler for DescribeClusterRequest {
+    const SERVED: RangeInclusive<i16> = 0..=2;
+
+    async fn answer(self, _: &Call<'_>, session: &Session) -> DescribeClusterResponse {
+        let response = DescribeClusterResponse::default();
+        if self.endpoint_type != BROKERS {
+            let error = match self.endpoint_type {
+                CONTROLLERS => ErrorCode::MismatchedEndpointType,
+                _ => ErrorCode::UnsupportedEndpointType,
+            };
+            let cause = "this is a broker's endpoint, and Leat has no other kind";
+            return response
+                .with_error_code(error.code())
+                .with_error_message(Some(cause.into()));
+        }
+        let options = session.broker.options();
+        let this_broker = DescribeClusterBroker::default()
+            .with_broker_id(options.node_id.into())
+            .with_host(text(&options.advertised_host))
+            .with_port(options.advertised_port.into());
+        let operations = operation_bits(
+            self.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        );
+        response
+            .with_cluster_id(text(
+                session.broker.catalog().cluster_id().unwrap_or_default(),
+            ))
+            .with_controller_id(options.node_id.into())
+            .with_brokers(vec![this_broker])
+            .with_cluster_authorized_operations(operations)
+    }
+}

@@ -1,0 +1,181 @@
+//! Fetch: reads the session's partitions, and replies with their batches by reference.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+
+use super::Session;
+use super::api::{Api, CONTROL_FRAME_BYTES_MAX};
+use super::codec::{Call, Close, FetchRequest, Writer};
+use super::fetch_session::FetchSession;
+use super::translate::resolve;
+use crate::broker::{Broker, FetchLimits, Fetched, Read, Target, on_accepted};
+use crate::error::{ErrorCode, Refusal};
+use crate::record::Offset;
+
+pub(super) const API: Api = Api {
+    key: ApiKey::Fetch as i16,
+    served: 4..=18,
+    frame_bytes_max: CONTROL_FRAME_BYTES_MAX,
+    serve: |call, session| Box::pin(answer(call, session)),
+};
+
+/// Kafka's default `fetch.max.bytes`.
+const REPLY_BYTES_MAX: i32 = 55 << 20;
+
+/// A partition's index in the session, and what reading it gave.
+type Row = (usize, Result<Fetched, Refusal>);
+
+async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Close> {
+    let request = FetchRequest::decode(call)?;
+    let max_bytes = request.max_bytes.clamp(0, REPLY_BYTES_MAX);
+    let limits = FetchLimits {
+        min_bytes: request.min_bytes.clamp(0, max_bytes.max(1)) as usize,
+        max_bytes: max_bytes as usize,
+        max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
+    };
+    let read_committed = request.read_committed;
+    let mut session = match FetchSession::resume(connection.fetch_session.take(), request) {
+        Ok(session) => session,
+        Err(error) => {
+            let mut reply = start_reply(call, error.code(), 0, 0);
+            reply.length(Some(0));
+            reply.end();
+            return Ok(reply.finish());
+        }
+    };
+
+    let results = read(&connection.broker, &session, limits).await;
+    let rows = news(&mut session, results);
+    let mut reply = start_reply(call, 0, session.id, rows.len());
+    write_topics(&mut reply, &session, rows, read_committed);
+    reply.end();
+    if session.id != 0 {
+        connection.fetch_session.set(Some(session));
+    }
+    Ok(reply.finish())
+}
+
+/// One result for each partition, in the session's order.
+async fn read(
+    broker: &Rc<Broker>,
+    session: &FetchSession,
+    mut limits: FetchLimits,
+) -> Vec<Result<Fetched, Refusal>> {
+    let catalog = broker.catalog();
+    let read_at = |index| {
+        let ((topic, number), position) = session.partitions.get_index(index).expect("in range");
+        let wanted = position.wanted;
+        Ok(Read {
+            target: Target::new(resolve(&catalog, topic)?, *number, wanted.leader_epoch)?,
+            offset: Offset(wanted.offset),
+            max_bytes: wanted.max_bytes.max(0) as usize,
+        })
+    };
+    let reads: Vec<_> = session.order().map(read_at).collect();
+    // A long wait must not keep an outdated catalog in memory.
+    drop(catalog);
+    if reads.iter().any(Result::is_err) {
+        limits.max_wait = Duration::ZERO;
+    }
+    on_accepted(reads, async |reads| broker.fetch(&reads, limits).await).await
+}
+
+/// Keeps the results that tell the consumer something. In a new session, all do.
+fn news(session: &mut FetchSession, results: Vec<Result<Fetched, Refusal>>) -> Vec<Row> {
+    let rows = session.order().zip(results);
+    rows.filter(|(index, result)| {
+        let fetched = result.as_ref().ok();
+        let has_records = fetched.is_some_and(|fetched| !fetched.batches.is_empty());
+        if has_records {
+            session.first = index + 1;
+        }
+        let bounds = fetched.map(|fetched| (fetched.log_start, fetched.high_watermark));
+        let reported = std::mem::replace(&mut session.partitions[*index].reported, bounds);
+        has_records || bounds.is_none() || bounds != reported
+    })
+    .collect()
+}
+
+fn start_reply(call: &Call, error_code: i16, session_id: i32, partitions: usize) -> Writer {
+    let (mut reply, throttle_ms) = (call.reply_to().writer(64 + 48 * partitions), 0);
+    reply.i32(throttle_ms);
+    if call.version >= 7 {
+        reply.i16(error_code);
+        reply.i32(session_id);
+    }
+    reply
+}
+
+fn write_topics(reply: &mut Writer, session: &FetchSession, mut rows: Vec<Row>, committed: bool) {
+    let key = |row: &Row| session.partitions.get_index(row.0).expect("in range").0;
+    let same_topic = |left: &Row, right: &Row| key(left).0 == key(right).0;
+    reply.length(Some(rows.chunk_by(same_topic).count()));
+    for topic_rows in rows.chunk_by_mut(same_topic) {
+        reply.topic(&key(&topic_rows[0]).0);
+        reply.length(Some(topic_rows.len()));
+        for row in topic_rows {
+            write_partition(reply, key(row).1, &mut row.1, committed);
+        }
+        reply.end();
+    }
+}
+
+fn write_partition(
+    reply: &mut Writer,
+    number: i32,
+    result: &mut Result<Fetched, Refusal>,
+    read_committed: bool,
+) {
+    let version = reply.version();
+    let (error_code, high_watermark, log_start, batches) = match result {
+        Ok(Fetched {
+            high_watermark,
+            log_start,
+            batches,
+            ..
+        }) => (0, high_watermark.0, log_start.0, std::mem::take(batches)),
+        Err(refusal) => (
+            known_to_consumers(refusal.code, version).code(),
+            -1,
+            -1,
+            Vec::new(),
+        ),
+    };
+    // With no transactions, everything committed is stable and nothing is aborted.
+    let (last_stable, aborted_count) = (high_watermark, read_committed.then_some(0));
+    reply.i32(number);
+    reply.i16(error_code);
+    reply.i64(high_watermark);
+    reply.i64(last_stable);
+    if version >= 5 {
+        reply.i64(log_start);
+    }
+    reply.length(aborted_count);
+    if version >= 11 {
+        let preferred_read_replica = -1;
+        reply.i32(preferred_read_replica);
+    }
+    reply.records(batches);
+    reply.end();
+}
+
+/// The Java consumer throws out of `poll` on an error that it does not expect. Any such error
+/// becomes one that makes it refresh its metadata and try again.
+fn known_to_consumers(code: ErrorCode, version: i16) -> ErrorCode {
+    use ErrorCode::*;
+    match code {
+        KafkaStorageError if version >= 6 => code,
+        OffsetOutOfRange
+        | CorruptMessage
+        | UnknownTopicOrPartition
+        | UnknownTopicId
+        | FencedLeaderEpoch
+        | UnknownLeaderEpoch
+        | OffsetNotAvailable
+        | UnknownServerError => code,
+        _ => NotLeaderOrFollower,
+    }
+}

@@ -1,0 +1,176 @@
+//! The partitions that a consumer is reading, kept between fetches so that it names only changes.
+//!
+//! A session lives and dies with its connection. A consumer that reconnects is told that its
+//! session is gone and starts another, as it does when Kafka evicts one.
+
+use indexmap::IndexMap;
+use kafka_protocol::protocol::StrBytes;
+
+use super::codec::{FetchRequest, TopicRef, Wanted};
+use crate::error::ErrorCode;
+use crate::record::Offset;
+
+/// Bounds what a connection can make the broker remember. Wider fetches get no session.
+const SESSION_PARTITIONS_MAX: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub(super) struct FetchSession {
+    /// 0 if this serves one fetch and is then dropped.
+    pub id: i32,
+    next_epoch: i32,
+    by_id: bool,
+    pub partitions: IndexMap<(TopicRef, i32), Position>,
+    /// Where in `partitions` the next fetch starts, so that a size limit starves none of them.
+    pub first: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Position {
+    pub wanted: Wanted,
+    /// The log start and high watermark that the consumer knows. A partition for which they
+    /// still hold, and which has no records, is left out of the reply.
+    pub reported: Option<(Offset, Offset)>,
+}
+
+impl FetchSession {
+    /// The session that the request asks for, brought up to date with it. On an error the
+    /// consumer starts afresh, so `current` is dropped.
+    pub fn resume(current: Option<Self>, request: FetchRequest) -> Result<Self, ErrorCode> {
+        let mut session = match request.session_epoch {
+            0 if request.partitions.len() <= SESSION_PARTITIONS_MAX => Self {
+                id: fastrand::i32(1..),
+                by_id: request.by_id,
+                ..Self::default()
+            },
+            0 | -1 => Self::default(),
+            epoch => match current.filter(|session| session.id == request.session_id) {
+                None => return Err(ErrorCode::FetchSessionIdNotFound),
+                Some(session) if session.next_epoch != epoch => {
+                    return Err(ErrorCode::InvalidFetchSessionEpoch);
+                }
+                Some(session) if session.by_id != request.by_id => {
+                    return Err(ErrorCode::FetchSessionTopicIdError);
+                }
+                Some(session) => session,
+            },
+        };
+        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        if session.partitions.is_empty() {
+            session.partitions.reserve(request.partitions.len());
+        }
+        for (mut key, wanted) in request.partitions {
+            if session.id != 0 && !session.partitions.contains_key(&key) {
+                key.0 = detached(key.0);
+            }
+            session.partitions.entry(key).or_default().wanted = wanted;
+        }
+        if request.session_epoch > 0 {
+            for key in &request.forgotten {
+                session.partitions.swap_remove(key);
+            }
+        }
+        if session.id != 0 && session.partitions.len() > SESSION_PARTITIONS_MAX {
+            return Err(ErrorCode::FetchSessionIdNotFound);
+        }
+        Ok(session)
+    }
+
+    /// Indexes into `partitions`, in the order to read them.
+    pub fn order(&self) -> impl Iterator<Item = usize> + use<> {
+        let first = self.first.min(self.partitions.len());
+        (first..self.partitions.len()).chain(0..first)
+    }
+}
+
+/// A copy that does not keep the request's frame in memory.
+fn detached(topic: TopicRef) -> TopicRef {
+    match topic {
+        TopicRef::Name(name) => TopicRef::Name(StrBytes::from_string(name.to_string())),
+        id => id,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    fn request(session_id: i32, session_epoch: i32, partitions: Range<i32>) -> FetchRequest {
+        let wanted = Wanted {
+            offset: session_epoch.into(),
+            ..Wanted::default()
+        };
+        let partitions = partitions.map(|number| (key(number), wanted)).collect();
+        FetchRequest {
+            session_id,
+            session_epoch,
+            partitions,
+            ..FetchRequest::default()
+        }
+    }
+
+    fn key(number: i32) -> (TopicRef, i32) {
+        (TopicRef::Name("orders".into()), number)
+    }
+
+    fn open(partitions: Range<i32>) -> FetchSession {
+        FetchSession::resume(None, request(0, 0, partitions)).unwrap()
+    }
+
+    #[test]
+    fn an_incremental_request_adds_moves_and_forgets_partitions() {
+        let session = open(0..3);
+        let next = FetchRequest {
+            forgotten: vec![key(0)],
+            ..request(session.id, 1, 2..4)
+        };
+        let session = FetchSession::resume(Some(session), next).unwrap();
+        let offset = |number| Some(session.partitions.get(&key(number))?.wanted.offset);
+        assert_eq!([0, 1, 2, 3].map(offset), [None, Some(0), Some(1), Some(1)]);
+    }
+
+    #[test]
+    fn a_request_that_does_not_follow_on_is_refused() {
+        for (id_flip, epoch, by_id, error) in [
+            (1, 1, false, ErrorCode::FetchSessionIdNotFound),
+            (0, 2, false, ErrorCode::InvalidFetchSessionEpoch),
+            (0, 1, true, ErrorCode::FetchSessionTopicIdError),
+        ] {
+            let session = open(0..1);
+            let next = FetchRequest {
+                by_id,
+                ..request(session.id ^ id_flip, epoch, 0..0)
+            };
+            assert_eq!(
+                FetchSession::resume(Some(session), next).unwrap_err(),
+                error
+            );
+        }
+    }
+
+    #[test]
+    fn the_epoch_wraps_to_one() {
+        let session = FetchSession {
+            next_epoch: i32::MAX,
+            ..open(0..1)
+        };
+        let next = request(session.id, i32::MAX, 0..0);
+        assert_eq!(
+            FetchSession::resume(Some(session), next)
+                .unwrap()
+                .next_epoch,
+            1
+        );
+    }
+
+    #[test]
+    fn a_session_never_outgrows_its_limit() {
+        let limit = SESSION_PARTITIONS_MAX as i32;
+        assert_eq!(open(0..limit + 1).id, 0);
+        let full = open(0..limit);
+        assert_ne!(full.id, 0);
+        let next = request(full.id, 1, limit..limit + 1);
+        assert!(FetchSession::resume(Some(full), next).is_err());
+    }
+}

@@ -1,0 +1,134 @@
+//! Metadata: the brokers, and the leaders of topics' partitions. May create missing topics.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+
+use super::Session;
+use super::api::Handler;
+use super::codec::{Call, TopicRef};
+use super::describe_cluster::CLUSTER_OPERATIONS;
+use super::translate::{operation_bits, resolve, text, topic_name};
+use crate::broker::{Broker, PartitionStatus};
+use crate::cluster::{Topic, check_topic_name};
+use crate::error::{ErrorCode, Refusal};
+
+/// Read, write, create, delete, alter, describe, describe configs and alter configs.
+const TOPIC_OPERATIONS: &[u8] = &[3, 4, 5, 6, 7, 8, 10, 11];
+
+impl Handler for MetadataRequest {
+    const SERVED: RangeInclusive<i16> = 0..=13;
+
+    async fn answer(self, call: &Call<'_>, session: &Session) -> MetadataResponse {
+        let (broker, options) = (&session.broker, session.broker.options());
+        let (found, missing) = match self.topics {
+            Some(topics) if call.version > 0 || !topics.is_empty() => {
+                look_up(broker, topics, self.allow_auto_topic_creation, call.version).await
+            }
+            _ => (broker.catalog().topics().cloned().collect(), Vec::new()),
+        };
+
+        let groups = found.iter().flat_map(|topic| &topic.partitions).copied();
+        let mut statuses = broker
+            .describe_partitions(groups.collect())
+            .await
+            .into_iter();
+        let node = BrokerId(options.node_id);
+        let operations = operation_bits(self.include_topic_authorized_operations, TOPIC_OPERATIONS);
+        let topics = found.iter().map(|topic| {
+            let partitions = (0..topic.partitions.len() as i32).zip(&mut statuses);
+            let partitions = partitions.map(|(number, status)| partition(number, status, node));
+            MetadataResponseTopic::default()
+                .with_name(Some(topic_name(topic)))
+                .with_topic_id(topic.id)
+                .with_partitions(partitions.collect())
+                .with_topic_authorized_operations(operations)
+        });
+
+        let this_broker = MetadataResponseBroker::default()
+            .with_node_id(node)
+            .with_host(text(&options.advertised_host))
+            .with_port(options.advertised_port.into());
+        let operations = operation_bits(
+            self.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        );
+        MetadataResponse::default()
+            .with_brokers(vec![this_broker])
+            .with_cluster_id(broker.catalog().cluster_id().map(text))
+            .with_controller_id(node)
+            .with_topics(topics.chain(missing).collect())
+            .with_cluster_authorized_operations(operations)
+    }
+}
+
+/// The topics that exist, and the answers for those that do not, each once.
+async fn look_up(
+    broker: &Rc<Broker>,
+    topics: Vec<MetadataRequestTopic>,
+    may_create: bool,
+    version: i16,
+) -> (Vec<Arc<Topic>>, Vec<MetadataResponseTopic>) {
+    let refer = |topic: MetadataRequestTopic| match version >= 12 && !topic.topic_id.is_nil() {
+        true => TopicRef::Id(topic.topic_id),
+        false => TopicRef::Name(topic.name.unwrap_or_default().0),
+    };
+    let topics: IndexSet<_> = topics.into_iter().map(refer).collect();
+    if may_create {
+        let names = topics.iter().filter_map(|topic| match topic {
+            TopicRef::Name(name) => Some(name.as_str()),
+            TopicRef::Id(_) => None,
+        });
+        broker.auto_create(names).await;
+    }
+
+    let (catalog, mut found, mut missing) = (broker.catalog(), Vec::new(), Vec::new());
+    for topic in topics {
+        let absent = MetadataResponseTopic::default();
+        match (resolve(&catalog, &topic), topic) {
+            (Ok(topic), _) => found.push(topic.clone()),
+            (Err(refusal), TopicRef::Id(id)) => missing.push(
+                absent
+                    .with_error_code(refusal.code.code())
+                    .with_name(None)
+                    .with_topic_id(id),
+            ),
+            (Err(refusal), TopicRef::Name(name)) => {
+                let code = check_topic_name(&name).err().unwrap_or(refusal).code;
+                missing.push(
+                    absent
+                        .with_error_code(code.code())
+                        .with_name(Some(TopicName(name))),
+                );
+            }
+        }
+    }
+    (found, missing)
+}
+
+fn partition(
+    number: i32,
+    status: Result<PartitionStatus, Refusal>,
+    node: BrokerId,
+) -> MetadataResponsePartition {
+    let partition = MetadataResponsePartition::default()
+        .with_partition_index(number)
+        .with_replica_nodes(vec![node]);
+    match status {
+        Ok(status) => partition
+            .with_leader_id(node)
+            .with_leader_epoch(status.leader_epoch.0)
+            .with_isr_nodes(vec![node]),
+        Err(_) => partition
+            .with_error_code(ErrorCode::LeaderNotAvailable.code())
+            .with_leader_id(BrokerId(-1))
+            .with_offline_replicas(vec![node]),
+    }
+}

@@ -1,0 +1,122 @@
+//! Produce: hands each partition's batch to the broker, and reports where it landed.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use smallvec::SmallVec;
+
+use super::api::Api;
+use super::codec::{Call, Close, ProduceRequest, Writer};
+use super::translate::resolve;
+use crate::broker::{Acks, Appended, Broker};
+use crate::error::{ErrorCode, Refusal};
+use crate::record::{Compression, Header};
+
+pub(super) const API: Api = Api {
+    key: ApiKey::Produce as i16,
+    served: 3..=13,
+    // Kafka's default `socket.request.max.bytes`.
+    frame_bytes_max: 100 << 20,
+    serve: |call, session| Box::pin(async move { submit(call, &session.broker)?.await }),
+};
+
+/// The batches are on their way when this returns; the future only waits for the reply.
+pub(super) fn submit(
+    call: &Call,
+    broker: &Rc<Broker>,
+) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
+    let ProduceRequest {
+        acks,
+        topics,
+        partitions,
+    } = ProduceRequest::decode(call)?;
+    let level = match acks {
+        0 => Some(Acks::None),
+        1 => Some(Acks::Leader),
+        -1 => Some(Acks::All),
+        _ => None,
+    };
+    let acks_are_legal = level.is_some();
+    let numbers: SmallVec<[i32; 4]> = partitions.iter().map(|(number, _)| *number).collect();
+    let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
+
+    let (catalog, mut partitions) = (broker.catalog(), partitions.into_iter());
+    let mut produce = broker.produce(level.unwrap_or(Acks::All), request_bytes);
+    for (topic, count) in &topics {
+        let topic = match acks_are_legal {
+            true => resolve(&catalog, topic),
+            false => Err(Refusal::new(
+                ErrorCode::InvalidRequiredAcks,
+                "acks must be 0, 1 or -1",
+            )),
+        };
+        for (number, batch) in partitions.by_ref().take(*count) {
+            match &topic {
+                Err(refusal) => produce.refuse(refusal.clone()),
+                Ok(_) if call.version < 7 && is_zstd(&batch) => produce.refuse(Refusal::new(
+                    ErrorCode::UnsupportedCompressionType,
+                    "zstd needs Produce v7 or later",
+                )),
+                Ok(topic) => produce.add(topic, number, batch),
+            }
+        }
+    }
+
+    let (appended, reply_to) = (produce.submit(), call.reply_to());
+    Ok(async move {
+        let results = appended.await;
+        if acks == 0 {
+            // Closing is the only way to make such a producer refresh its metadata.
+            return match results.into_iter().find_map(Result::err) {
+                None => Ok(Vec::new()),
+                Some(refusal) => Err(Close::new(format!("an acks=0 write failed: {refusal}"))),
+            };
+        }
+        let mut reply = reply_to.writer(64 * topics.len() + 40 * results.len());
+        let mut results = numbers.iter().zip(&results);
+        reply.length(Some(topics.len()));
+        for (topic, count) in &topics {
+            reply.topic(topic);
+            reply.length(Some(*count));
+            for (number, result) in results.by_ref().take(*count) {
+                write_partition(&mut reply, *number, result);
+            }
+            reply.end();
+        }
+        let throttle_ms = 0;
+        reply.i32(throttle_ms);
+        reply.end();
+        Ok(reply.finish())
+    })
+}
+
+fn is_zstd(batch: &[u8]) -> bool {
+    Header::parse(batch).is_some_and(|header| header.compression() == Some(Compression::Zstd))
+}
+
+fn write_partition(reply: &mut Writer, number: i32, result: &Result<Appended, Refusal>) {
+    let (version, appended, refusal) =
+        (reply.version(), result.as_ref().ok(), result.as_ref().err());
+    reply.i32(number);
+    reply.i16(refusal.map_or(0, |refusal| match refusal.code {
+        // Clients this old do not know that a storage error is worth retrying.
+        ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower.code(),
+        code => code.code(),
+    }));
+    reply.i64(appended.map_or(-1, |appended| appended.base_offset.0));
+    reply.i64(
+        appended
+            .and_then(|appended| appended.append_time_ms)
+            .unwrap_or(-1),
+    );
+    if version >= 5 {
+        reply.i64(appended.map_or(-1, |appended| appended.log_start.0));
+    }
+    if version >= 8 {
+        let record_errors = 0;
+        reply.length(Some(record_errors));
+        reply.string(refusal.map(|refusal| &*refusal.message));
+    }
+    reply.end();
+}

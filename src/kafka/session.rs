@@ -1,0 +1,67 @@
+//! One connection's state, and the way from its frames to the handlers.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+
+use super::api::Api;
+use super::codec::{Call, Close};
+use super::fetch_session::FetchSession;
+use super::{api_versions, produce};
+use crate::broker::Broker;
+
+/// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
+pub struct Session {
+    pub(super) broker: Rc<Broker>,
+    pub(super) peer: SocketAddr,
+    /// Taken out while a fetch is being answered.
+    pub(super) fetch_session: Cell<Option<FetchSession>>,
+}
+
+impl Session {
+    pub fn new(broker: Rc<Broker>, peer: SocketAddr) -> Self {
+        Self {
+            broker,
+            peer,
+            fetch_session: Cell::new(None),
+        }
+    }
+
+    /// Submits a Produce request before returning, so that the next one may follow at once and
+    /// share its commit. An empty reply means that none is to be sent.
+    pub fn produce(
+        &self,
+        frame: Bytes,
+    ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
+        let call = Call::parse(&frame)?;
+        self.check_version(&call, &produce::API)?;
+        produce::submit(&call, &self.broker)
+    }
+
+    /// Answers a request of any API. The connection must wait for it before asking again.
+    pub async fn answer(&self, frame: Bytes) -> Result<Vec<Bytes>, Close> {
+        let call = Call::parse(&frame)?;
+        let api = Api::find(call.key as i16)
+            .ok_or_else(|| Close::new(format!("{:?} is not served", call.key)))?;
+        if call.key == ApiKey::ApiVersions && !api.served.contains(&call.version) {
+            return api_versions::refuse_version(&call);
+        }
+        self.check_version(&call, api)?;
+        (api.serve)(&call, self).await
+    }
+
+    fn check_version(&self, call: &Call, api: &Api) -> Result<(), Close> {
+        if api.served.contains(&call.version) {
+            return Ok(());
+        }
+        let (client, key, version) = (call.client_id(), call.key, call.version);
+        let client: String = client.chars().take(100).collect();
+        let (oldest, newest) = (api.served.start(), api.served.end());
+        Err(Close::new(format!(
+            "client {client:?} sent {key:?} v{version}, and needs one of v{oldest} to v{newest}"
+        )))
+    }
+}

@@ -1,0 +1,62 @@
+//! Small conversions that several handlers share.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+
+use super::codec::TopicRef;
+use crate::cluster::{Catalog, Topic};
+use crate::error::{ErrorCode, Refusal};
+
+pub fn text(text: impl Into<String>) -> StrBytes {
+    StrBytes::from_string(text.into())
+}
+
+pub fn topic_name(topic: &Topic) -> TopicName {
+    TopicName(text(&topic.name))
+}
+
+pub fn error_code<T>(result: &Result<T, Refusal>) -> i16 {
+    result
+        .as_ref()
+        .err()
+        .map_or(0, |refusal| refusal.code.code())
+}
+
+pub fn error_message<T>(result: &Result<T, Refusal>) -> Option<StrBytes> {
+    result.as_ref().err().map(|refusal| text(&*refusal.message))
+}
+
+pub fn invalid_request(cause: &'static str) -> Refusal {
+    Refusal::new(ErrorCode::InvalidRequest, cause)
+}
+
+/// The ACL operations that a client may carry out, a bit for each, if it asked for them.
+pub fn operation_bits(asked: bool, operations: &[u8]) -> i32 {
+    match asked {
+        true => operations.iter().map(|operation| 1 << operation).sum(),
+        false => i32::MIN,
+    }
+}
+
+pub fn resolve<'a>(catalog: &'a Catalog, topic: &TopicRef) -> Result<&'a Arc<Topic>, Refusal> {
+    match topic {
+        TopicRef::Name(name) => catalog.require(name),
+        TopicRef::Id(id) => catalog.require_id(*id),
+    }
+}
+
+/// Each key once, in order, with its item, or with Kafka's refusal if the key was repeated.
+pub fn once_each<K: Hash + Eq, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> (Vec<K>, Vec<Result<T, Refusal>>) {
+    let mut distinct = IndexMap::new();
+    for (key, item) in items {
+        let repeated = |slot: &mut _| *slot = Err(invalid_request("named twice in one request"));
+        distinct.entry(key).and_modify(repeated).or_insert(Ok(item));
+    }
+    distinct.into_iter().unzip()
+}

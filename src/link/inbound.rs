@@ -1,0 +1,158 @@
+//! Reading frames. Memory is reserved before a frame is read, so a spent budget stops reading.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
+
+use super::patience::{SILENCE_MAX, Transfer};
+use crate::broker::Broker;
+use crate::runtime::{Lease, Socket};
+
+/// Each connection's own buffer. Frames that fit are read into it, several at a time.
+pub const BUFFER_BYTES: usize = 8 << 10;
+/// What handling a request takes, beyond its bytes.
+const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
+const LENGTH_BYTES: usize = 4;
+
+/// Keep the lease for as long as anything holds on to the bytes.
+pub struct Frame {
+    pub bytes: Bytes,
+    pub lease: Lease,
+}
+
+pub struct Inbound {
+    broker: Rc<Broker>,
+    socket: Rc<Socket>,
+    buffer: Vec<u8>,
+    /// The bytes before this have been consumed.
+    start: usize,
+    /// Armed by the first call of `closed`, and kept for later ones.
+    hang_up: Option<Fuse<LocalBoxFuture<'static, ()>>>,
+}
+
+impl Inbound {
+    pub(super) fn new(broker: Rc<Broker>, socket: Rc<Socket>, unread: &[u8]) -> Self {
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        buffer.extend_from_slice(unread);
+        Self {
+            broker,
+            socket,
+            buffer,
+            start: 0,
+            hang_up: None,
+        }
+    }
+
+    pub(super) fn into_parts(mut self) -> (Rc<Socket>, Vec<u8>) {
+        (self.socket, self.buffer.split_off(self.start))
+    }
+
+    /// The next `N` bytes, without consuming them. If this is cancelled, close the connection.
+    pub async fn peek<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        self.fill(N).await?;
+        Ok(*self.buffer[self.start..]
+            .first_chunk()
+            .expect("just filled"))
+    }
+
+    /// Consumes bytes that `peek` has shown.
+    pub fn skip(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    /// The next frame, without its big-endian length. `bytes_max` gives the limit for the two
+    /// bytes that a frame starts with, or `None` if they are unknown.
+    pub async fn frame(
+        &mut self,
+        bytes_max: impl FnOnce(i16) -> Option<usize>,
+    ) -> io::Result<Frame> {
+        let refuse = |why: String| Err(io::Error::new(io::ErrorKind::InvalidData, why));
+        let length = i32::from_be_bytes(self.peek().await?);
+        let request_bytes_max = self.broker.memory().request_bytes_max();
+        let Some(length) = usize::try_from(length)
+            .ok()
+            .filter(|length| (2..=request_bytes_max).contains(length))
+        else {
+            return refuse(format!(
+                "a request claims {length} bytes, and the memory budget allows {request_bytes_max}"
+            ));
+        };
+        let [.., high, low] = self.peek::<{ LENGTH_BYTES + 2 }>().await?;
+        let kind = i16::from_be_bytes([high, low]);
+        match bytes_max(kind) {
+            None => return refuse(format!("requests of kind {kind} are not served")),
+            Some(limit) if length > limit => {
+                return refuse(format!(
+                    "a request of kind {kind} has {length} bytes, over the limit of {limit}"
+                ));
+            }
+            Some(_) => self.skip(LENGTH_BYTES),
+        }
+        // A claim costs nothing until a good part of a buffer has really arrived.
+        self.fill(length.min(BUFFER_BYTES / 2)).await?;
+        if length > BUFFER_BYTES {
+            return self.large_frame(length).await;
+        }
+        self.fill(length).await?;
+        let lease = self
+            .broker
+            .memory()
+            .small_requests
+            .acquire(length + REQUEST_OVERHEAD_BYTES)
+            .await;
+        let bytes = Bytes::copy_from_slice(&self.buffer[self.start..][..length]);
+        self.skip(length);
+        Ok(Frame { bytes, lease })
+    }
+
+    /// Yields when the client hangs up, even with requests unread. It is safe to cancel.
+    pub async fn closed(&mut self) {
+        let socket = &self.socket;
+        let watch = || {
+            let socket = socket.clone();
+            async move { socket.hung_up().await }.boxed_local().fuse()
+        };
+        let watch = self.hang_up.get_or_insert_with(watch);
+        if !watch.is_terminated() {
+            watch.await;
+        }
+    }
+
+    async fn fill(&mut self, count: usize) -> io::Result<()> {
+        while self.buffer.len() - self.start < count {
+            let mut buffer = std::mem::take(&mut self.buffer);
+            buffer.drain(..std::mem::take(&mut self.start));
+            let room = BUFFER_BYTES - buffer.len();
+            let received = self
+                .broker
+                .clock()
+                .timeout(SILENCE_MAX, self.socket.receive(buffer, room));
+            self.buffer = received.await.ok_or(io::ErrorKind::TimedOut)??;
+        }
+        Ok(())
+    }
+
+    /// The rest of the frame goes from the socket straight to its own memory.
+    async fn large_frame(&mut self, length: usize) -> io::Result<Frame> {
+        let budget = &self.broker.memory().large_requests;
+        let lease = budget.acquire(length + REQUEST_OVERHEAD_BYTES).await;
+        let mut bytes = Vec::with_capacity(length);
+        bytes.extend_from_slice(&self.buffer[self.start..]);
+        self.start = self.buffer.len();
+        let transfer = Transfer::start(self.broker.clock());
+        while bytes.len() < length {
+            let received = bytes.len();
+            let receive = self.socket.receive(bytes, length - received);
+            bytes = transfer
+                .step(received, || budget.is_contended(), receive)
+                .await?;
+        }
+        Ok(Frame {
+            bytes: bytes.into(),
+            lease,
+        })
+    }
+}

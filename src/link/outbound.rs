@@ -1,0 +1,49 @@
+//! Sending replies from the buffers where their parts lie.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::{Buf, Bytes};
+
+use super::patience::Transfer;
+use crate::broker::Broker;
+use crate::runtime::Socket;
+
+pub struct Outbound {
+    broker: Rc<Broker>,
+    socket: Rc<Socket>,
+}
+
+impl Outbound {
+    pub(super) fn new(broker: Rc<Broker>, socket: Rc<Socket>) -> Self {
+        Self { broker, socket }
+    }
+
+    /// Sends all of `slices`, one call at a time. They count against the budget meanwhile.
+    pub async fn send(&self, mut slices: Vec<Bytes>) -> io::Result<()> {
+        let total_bytes = slices.iter().map(Bytes::len).sum();
+        let _lease = self.broker.memory().replies.take(total_bytes);
+        let (transfer, mut sent_bytes, mut first) = (Transfer::start(self.broker.clock()), 0, 0);
+        while sent_bytes < total_bytes {
+            let send = self.socket.send(&slices[first..]);
+            let mut count = transfer
+                .step(sent_bytes, || self.broker.replies_are_in_the_way(), send)
+                .await?;
+            sent_bytes += count;
+            while let Some(slice) = slices.get_mut(first) {
+                if slice.len() > count {
+                    slice.advance(count);
+                    break;
+                }
+                count -= std::mem::take(slice).len();
+                first += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the connection. Call this when done with it: pending I/O would keep it open.
+    pub fn shut_down(&self) {
+        self.socket.shut_down();
+    }
+}

@@ -1,0 +1,51 @@
+//! How long a slow client may keep memory that has been set aside for it.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use crate::runtime::Clock;
+
+/// While others wait for the memory, a transfer may pause for this long, and must on the whole
+/// move at this rate.
+const GRACE: Duration = Duration::from_secs(1);
+const BYTES_PER_SECOND_MIN: f64 = (256 << 10) as f64;
+/// With nobody waiting, a connection may be silent for Kafka's `connections.max.idle.ms`.
+pub const SILENCE_MAX: Duration = Duration::from_secs(600);
+
+/// The moving of one frame or reply.
+pub struct Transfer<'a> {
+    clock: &'a Clock,
+    started: Duration,
+}
+
+impl<'a> Transfer<'a> {
+    pub fn start(clock: &'a Clock) -> Self {
+        Self {
+            clock,
+            started: clock.now(),
+        }
+    }
+
+    /// Awaits the next step, after `moved_bytes`, unless the client is too slow to wait for.
+    pub async fn step<T>(
+        &self,
+        moved_bytes: usize,
+        in_the_way: impl Fn() -> bool,
+        step: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let (mut step, began) = (pin!(step), self.clock.now());
+        let allowed = GRACE + Duration::from_secs_f64(moved_bytes as f64 / BYTES_PER_SECOND_MIN);
+        let mut too_slow = began - self.started > allowed;
+        while !(too_slow && in_the_way()) && self.clock.now() - began < SILENCE_MAX {
+            match self.clock.timeout(GRACE, &mut step).await {
+                Some(outcome) => return outcome,
+                None => too_slow = true,
+            }
+        }
+        Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            "it stalled while holding memory",
+        ))
+    }
+}

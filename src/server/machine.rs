@@ -1,0 +1,123 @@
+//! What this process may use: cores, memory, descriptors and io_uring.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use super::{ServeError, Settings};
+use crate::link;
+use crate::runtime::check_io_uring;
+
+const SHARD_MEMORY_BYTES_MIN: u64 = 32 << 20;
+/// Rings, journals, and files in the middle of being opened or replaced.
+const DESCRIPTORS_PER_SHARD: usize = 96;
+const CONNECTION_BYTES: usize = link::BUFFER_BYTES + (4 << 10);
+
+pub struct Resources {
+    /// One for each shard.
+    pub cores: Vec<usize>,
+    pub shard_memory_bytes: usize,
+    pub shard_open_files: usize,
+    pub connections_max: usize,
+}
+
+impl Resources {
+    pub fn survey(settings: &Settings) -> Result<Self, ServeError> {
+        check_io_uring().map_err(|error| {
+            ServeError::new(match error.kind() {
+                ErrorKind::PermissionDenied | ErrorKind::Unsupported => format!(
+                    "io_uring is denied ({error}): in a container, use a seccomp profile that allows it; on a host, set kernel.io_uring_disabled=0"
+                ),
+                ErrorKind::OutOfMemory => format!("cannot set up io_uring ({error}): raise the memlock limit (ulimit -l) to 8 MiB"),
+                _ => format!("cannot set up io_uring ({error}): Linux 6.1 or later is needed"),
+            })
+        })?;
+        let cores = cores(settings)?;
+        let memory_bytes = settings.memory_bytes.unwrap_or_else(|| {
+            (usable_memory_bytes() / 4).max(SHARD_MEMORY_BYTES_MIN * cores.len() as u64)
+        });
+        let shard_memory_bytes = memory_bytes / cores.len() as u64;
+        if shard_memory_bytes < SHARD_MEMORY_BYTES_MIN {
+            let (count, least_mib) = (cores.len(), SHARD_MEMORY_BYTES_MIN >> 20);
+            return Err(ServeError::new(format!(
+                "each shard needs {least_mib} MiB: give --memory {}MiB or more for {count}, or fewer --shards",
+                least_mib * count as u64
+            )));
+        }
+        // Storage's descriptors are set aside, so that no crowd of clients can stop the log.
+        let descriptors = raise_descriptor_limit();
+        let shard_open_files = (descriptors / 4 / cores.len()).clamp(4, 16384);
+        let fixed = cores.len() * (shard_open_files + DESCRIPTORS_PER_SHARD);
+        let for_clients = descriptors.checked_sub(fixed).filter(|left| *left > 0).ok_or_else(|| {
+            ServeError::new(format!("{descriptors} open files are too few for {} shards: raise the limit (ulimit -n), or give fewer --shards", cores.len()))
+        })?;
+        Ok(Self {
+            cores,
+            shard_memory_bytes: shard_memory_bytes as usize,
+            shard_open_files,
+            connections_max: for_clients
+                .min((memory_bytes as usize / 16 + (8 << 20)) / CONNECTION_BYTES),
+        })
+    }
+}
+
+fn cores(settings: &Settings) -> Result<Vec<usize>, ServeError> {
+    let allowed = sched_getaffinity(None).map_err(ServeError::new)?;
+    let allowed: Vec<_> = (0..CpuSet::MAX_CPU)
+        .filter(|core| allowed.is_set(*core))
+        .collect();
+    let cores = settings.cores.as_ref().unwrap_or(&allowed);
+    if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
+        return Err(ServeError::new(format!(
+            "this process may not run on core {core}: give --cores from {allowed:?}"
+        )));
+    }
+    Ok(cores
+        .iter()
+        .copied()
+        .cycle()
+        .take(settings.shards.unwrap_or(cores.len()))
+        .collect())
+}
+
+/// The machine's memory, or the tightest limit of the control groups that this process is in.
+fn usable_memory_bytes() -> u64 {
+    let system = rustix::system::sysinfo();
+    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits =
+        membership
+            .lines()
+            .filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+                ("", group) => Some((Path::new("/sys/fs/cgroup").join(group), "memory.max")),
+                ("memory", group) => Some((
+                    Path::new("/sys/fs/cgroup/memory").join(group),
+                    "memory.limit_in_bytes",
+                )),
+                _ => None,
+            });
+    let limits = limits.flat_map(|(group, file)| {
+        group
+            .ancestors()
+            .map(|dir| dir.join(file))
+            .collect::<Vec<_>>()
+    });
+    let limits = limits.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+    limits.fold(system.totalram * u64::from(system.mem_unit), u64::min)
+}
+
+fn raise_descriptor_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If it cannot be raised, the limit read back is the one that counts.
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize)
+}

@@ -1,0 +1,110 @@
+//! The life of a broker process: checking the machine, starting shards, and stopping cleanly.
+
+mod accept;
+mod data_dir;
+mod listener;
+mod machine;
+mod shards;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use self::listener::Listener;
+use self::machine::Resources;
+use self::shards::Shards;
+use crate::broker::Options;
+pub use crate::runtime::ZeroCopy;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub advertise: Option<(String, u16)>,
+    pub cores: Option<Vec<usize>>,
+    pub shards: Option<usize>,
+    pub memory_bytes: Option<u64>,
+    pub node_id: i32,
+    pub allow_anonymous: bool,
+    pub auto_create_topics: bool,
+    pub default_partitions: i32,
+    pub zero_copy: ZeroCopy,
+}
+
+/// One line: the cause and, where there is one, the cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ServeError(String);
+
+impl ServeError {
+    fn new(message: impl ToString) -> Self {
+        Self(message.to_string())
+    }
+}
+
+/// What the main thread waits for.
+enum Event {
+    Signal,
+    Stopped,
+    Failed(ServeError),
+}
+
+/// Runs a broker until SIGTERM or SIGINT. The process should then exit, as the shards live on.
+pub fn run(settings: Settings) -> Result<(), ServeError> {
+    let (events, next_event) = mpsc::channel();
+    let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(ServeError::new)?;
+    let on_signal = events.clone();
+    std::thread::spawn(move || {
+        signals
+            .forever()
+            .try_for_each(|_| on_signal.send(Event::Signal))
+    });
+
+    listener::check_exposure(&settings)?;
+    let resources = Resources::survey(&settings)?;
+    let lock = data_dir::claim(&settings.data_dir)?;
+    let listener = Listener::bind(settings.listen)?;
+    let (advertised_host, advertised_port) = listener.advertised(settings.advertise);
+    let options = Arc::new(Options {
+        node_id: settings.node_id,
+        advertised_host,
+        advertised_port,
+        data_dir: settings.data_dir,
+        auto_create_topics: settings.auto_create_topics,
+        default_partitions: settings.default_partitions,
+        zero_copy: settings.zero_copy,
+        shard_memory_bytes: resources.shard_memory_bytes,
+    });
+    let shards = Shards::start(&resources, options, lock, &events)?;
+    let address = listener.address();
+    accept::start(
+        listener.listen()?,
+        shards.mailboxes(),
+        resources.connections_max,
+    );
+    let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);
+    tracing::info!("listening on {address} with {count} shards of {memory_mib} MiB");
+
+    let mut running = count;
+    let mut stopping = false;
+    while running > 0 {
+        match next_event.recv().expect("a sender is held here") {
+            Event::Signal if stopping => {
+                return Err(ServeError::new(
+                    "stopped early by a second signal; nothing acknowledged is lost",
+                ));
+            }
+            Event::Signal => {
+                stopping = true;
+                shards.stop(&events);
+            }
+            Event::Stopped => running -= 1,
+            Event::Failed(error) => return Err(error),
+        }
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
