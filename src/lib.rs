@@ -15,6 +15,8 @@ pub mod groups;
 pub mod kafka;
 #[cfg(feature = "server")]
 pub mod link;
+#[cfg(feature = "cli")]
+mod loadgen;
 pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;

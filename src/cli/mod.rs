@@ -1,6 +1,7 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
 mod config_file;
+mod bench;
 mod connect;
 mod consume;
 mod group;
@@ -40,6 +41,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Measure the throughput and latency of any Kafka-compatible broker
+    Bench(Box<bench::Args>),
 }
 
 impl Command {
@@ -50,6 +53,7 @@ impl Command {
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Group(args) => group::run(args),
+            Self::Bench(args) => bench::run(*args),
         }
     }
 }

@@ -1,0 +1,269 @@
+//! What a run does, with every default filled in and every limit checked.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::options::Span;
+use super::payload::STAMP_BYTES;
+
+const RATE_MAX: u64 = 1_000_000_000;
+const RECORD_BYTES_MAX: usize = 64 << 20;
+const CLIENTS_MAX: usize = 50_000;
+const PARTITIONS_MAX: usize = 1_000_000;
+/// The order check keeps a word for each producer and partition of each subscription.
+const ORDER_WORDS_MAX: usize = 1 << 27;
+/// Well within what a record's stamp can hold.
+const RUN_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Workload {
+    pub name: String,
+    /// A topic to use in place of generated ones.
+    pub topic: Option<String>,
+    pub topics: usize,
+    pub partitions: usize,
+    pub replication_factor: Option<i16>,
+    pub topic_config: BTreeMap<String, String>,
+    pub keep_topics: bool,
+    /// For each topic. With none, consumers replay what the topic holds.
+    pub producers: usize,
+    /// For each topic. Every subscription receives every record.
+    pub subscriptions: usize,
+    /// For each subscription, whose partitions they share out.
+    pub consumers: usize,
+    pub record_bytes: usize,
+    pub keys: Keys,
+    pub random_share: f64,
+    pub payload_file: Option<std::path::PathBuf>,
+    pub rate: Rate,
+    /// Unacknowledged records that each producer may have, when the rate is `max`.
+    pub in_flight: Option<usize>,
+    /// Ends the run early, once this many bytes have been sent.
+    pub total_bytes: Option<u64>,
+    /// Written before the run, for consumers to drain while it lasts.
+    pub backlog_bytes: u64,
+    pub warmup: Span,
+    pub duration: Span,
+    /// `None` is adaptive batching.
+    pub linger: Option<Span>,
+    pub latency_budget: Span,
+    pub batch_bytes: usize,
+    pub buffer_bytes: usize,
+    pub compression: String,
+    pub fetch_bytes: usize,
+    pub passes: Option<u64>,
+}
+
+impl Workload {
+    pub fn is_replay(&self) -> bool {
+        self.producers == 0
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.subscriptions > 0 && self.consumers > 0
+    }
+
+    pub fn backlog_records(&self) -> u64 {
+        self.backlog_bytes.div_ceil(self.record_bytes as u64)
+    }
+
+    /// Names the batching settings, for tables and legends.
+    pub fn batching(&self) -> String {
+        match self.linger {
+            None => "adaptive".to_owned(),
+            Some(linger) => format!("{}, linger {linger}", super::report::size(self.batch_bytes)),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_sizes()?;
+        ensure!(
+            self.topic.is_none() || self.topics == 1,
+            "--topic names one topic, so --topics must be 1"
+        );
+        ensure!(
+            self.in_flight.is_none() || self.rate == Rate::Max,
+            "--in-flight makes producers wait for acknowledgements, so they cannot keep to a rate: \
+             use --rate max"
+        );
+        if self.is_replay() {
+            ensure!(
+                self.has_consumers() && self.topic.is_some(),
+                "with no producers, the run reads an existing topic: give --topic and a consumer"
+            );
+            ensure!(
+                self.total_bytes.is_none() && self.backlog_bytes == 0,
+                "--total and --backlog need producers"
+            );
+        } else {
+            ensure!(self.passes.is_none(), "--passes needs --producers 0");
+        }
+        if self.backlog_bytes > 0 {
+            ensure!(
+                self.has_consumers() && matches!(self.rate, Rate::PerSecond(_)),
+                "a backlog drains while producers keep to a rate: give a consumer and --rate N"
+            );
+            ensure!(
+                self.total_bytes.is_none(),
+                "a run with a backlog lasts until that is drained: leave out --total"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        ensure!(
+            (STAMP_BYTES..=RECORD_BYTES_MAX).contains(&self.record_bytes),
+            "the record size is {} bytes, and must be from {STAMP_BYTES} bytes (each record \
+             carries its due time and sequence) to 64 MiB",
+            self.record_bytes
+        );
+        ensure!(
+            (0.0..=1.0).contains(&self.random_share),
+            "the random share of a payload is {}, and must be from 0 to 1",
+            self.random_share
+        );
+        let partitions = self.topics.saturating_mul(self.partitions);
+        ensure!(
+            (1..=PARTITIONS_MAX).contains(&partitions),
+            "{} topics of {} partitions: the total must be from 1 to {PARTITIONS_MAX}",
+            self.topics,
+            self.partitions
+        );
+        let readers = self.subscriptions.saturating_mul(self.consumers);
+        ensure!(
+            (readers.saturating_add(self.producers)).saturating_mul(self.topics) <= CLIENTS_MAX,
+            "a run can have at most {CLIENTS_MAX} producers and consumers"
+        );
+        ensure!(
+            (partitions * self.producers).saturating_mul(self.subscriptions) <= ORDER_WORDS_MAX,
+            "partitions × producers × subscriptions must be at most {ORDER_WORDS_MAX}"
+        );
+        ensure!(
+            self.duration.0 >= Duration::from_millis(100)
+                && self.duration.0.saturating_add(self.warmup.0) <= RUN_MAX,
+            "the duration is {}, and must be from 100ms to 7 days, warm-up included",
+            self.duration
+        );
+        ensure!(
+            self.buffer_bytes >= 2 * self.record_bytes,
+            "a producer's buffer must hold two records: raise --buffer"
+        );
+        ensure!(
+            self.batch_bytes > 0 && self.fetch_bytes > 0,
+            "--batch-size and --fetch-size must be above zero"
+        );
+        Ok(())
+    }
+}
+
+/// When producers send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Rate {
+    /// Open loop: records fall due on a schedule, whatever the broker does.
+    PerSecond(NonZeroU64),
+    /// Closed loop: a record is sent as soon as the client has room for it.
+    Max,
+    /// Open loop, at the highest rate that trial runs sustained.
+    Search,
+}
+
+impl Rate {
+    /// The nearest fixed rate that a schedule can hold.
+    pub fn near(records_per_second: f64) -> Self {
+        let whole = (records_per_second.round() as u64).min(RATE_MAX);
+        Self::PerSecond(NonZeroU64::new(whole).unwrap_or(NonZeroU64::MIN))
+    }
+
+    pub fn per_second(self) -> Option<u64> {
+        match self {
+            Self::PerSecond(rate) => Some(rate.get()),
+            Self::Max | Self::Search => None,
+        }
+    }
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.parse::<NonZeroU64>()) {
+            ("max", _) => Ok(Self::Max),
+            ("search", _) => Ok(Self::Search),
+            (_, Ok(rate)) if rate.get() <= RATE_MAX => Ok(Self::PerSecond(rate)),
+            _ => Err(format!(
+                "{text:?} is no rate: give records a second (1 to {RATE_MAX}), max or search"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::PerSecond(rate) => rate.fmt(out),
+            Self::Max => out.write_str("max"),
+            Self::Search => out.write_str("search"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Keys {
+    None,
+    Random,
+    /// This many distinct keys, used in turn.
+    Cycle(NonZeroU64),
+}
+
+impl FromStr for Keys {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "none" => Ok(Self::None),
+            "random" => Ok(Self::Random),
+            count => count.parse().map(Self::Cycle).map_err(|_| {
+                format!("{text:?} is no choice of keys: give none, random or a number of keys")
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Keys {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => out.write_str("none"),
+            Self::Random => out.write_str("random"),
+            Self::Cycle(count) => count.fmt(out),
+        }
+    }
+}
+
+/// Files spell these types as flags do.
+macro_rules! stored_as_text {
+    ($($name:ty),*) => {$(
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> String {
+                value.to_string()
+            }
+        }
+    )*};
+}
+stored_as_text!(Rate, Keys, Span);
