@@ -17,7 +17,12 @@ class SmallLeat(Leat):
     """Two shards on any machine, so that requests cross between them."""
 
     def __init__(self, directory, settings=(), **options):
-        settings = {"shards": 2, "memory": "256MiB", **dict(settings)}
+        settings = {
+            "shards": 2,
+            "memory": "256MiB",
+            "group-initial-rebalance-delay": "0s",
+            **dict(settings),
+        }
         super().__init__(directory, settings=settings, **options)
 
 

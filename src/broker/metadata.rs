@@ -102,6 +102,7 @@ impl Broker {
         self.open_partitions(&catalog.topics().cloned().collect::<Vec<_>>())
             .await;
         self.catalog.replace(catalog);
+        self.open_coordinators().await;
         self.spawn(self.clone().keep_house());
         Ok(())
     }

@@ -4,7 +4,9 @@
 //! shards that own its partitions.
 
 mod admin;
+mod coordinator;
 mod fetch;
+mod groups;
 mod housekeeping;
 mod memory;
 mod metadata;
@@ -42,6 +44,7 @@ pub struct Options {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
+    pub groups: crate::groups::Settings,
     /// Each shard's share of the memory budget.
     pub shard_memory_bytes: usize,
 }
@@ -56,6 +59,7 @@ pub struct Broker {
     memory: Memory,
     catalog: RefCell<Arc<Catalog>>,
     partitions: partitions::Partitions,
+    coordinators: coordinator::Coordinators,
     /// Only on the shard that owns the metadata group.
     metadata: OnceCell<metadata::Metadata>,
     stopping: Cell<bool>,
@@ -79,6 +83,7 @@ impl Broker {
             host: Host::start(store),
             catalog: RefCell::default(),
             partitions: Default::default(),
+            coordinators: Default::default(),
             metadata: OnceCell::new(),
             stopping: Cell::new(false),
         });

@@ -5,6 +5,7 @@ mod bench;
 mod connect;
 mod consume;
 mod group;
+mod group_flags;
 mod input;
 mod json_line;
 mod output;

@@ -9,6 +9,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, value_parser};
 use tracing::Level;
 
+use super::group_flags::GroupFlags;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
 use crate::server::{self, Settings, ZeroCopy};
 
@@ -115,6 +116,9 @@ pub struct Args {
     #[arg(value_parser = PossibleValuesParser::new(["error", "warn", "info", "debug"])
         .try_map(|level| level.parse::<Level>()))]
     log_level: Level,
+
+    #[command(flatten)]
+    groups: GroupFlags,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -147,6 +151,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         auto_create_topics: args.auto_create_topics,
         default_partitions: args.default_partitions,
         zero_copy: args.zero_copy,
+        groups: args.groups.settings()?,
     })?)
 }
 

@@ -31,6 +31,19 @@ pub(super) static APIS: &[Api] = &[
     Api::of::<CreatePartitionsRequest>(),
     Api::of::<IncrementalAlterConfigsRequest>(),
     Api::of::<DescribeClusterRequest>(),
+    Api::of::<OffsetCommitRequest>(),
+    Api::of::<OffsetFetchRequest>(),
+    Api::of::<FindCoordinatorRequest>(),
+    Api::of::<JoinGroupRequest>(),
+    Api::of::<HeartbeatRequest>(),
+    Api::of::<LeaveGroupRequest>(),
+    Api::of::<SyncGroupRequest>(),
+    Api::of::<DescribeGroupsRequest>(),
+    Api::of::<ListGroupsRequest>(),
+    Api::of::<DeleteGroupsRequest>(),
+    Api::of::<OffsetDeleteRequest>(),
+    Api::of::<ConsumerGroupHeartbeatRequest>(),
+    Api::of::<ConsumerGroupDescribeRequest>(),
 ];
 
 /// The usual limit on a request that carries no records.

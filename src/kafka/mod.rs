@@ -17,6 +17,7 @@ mod describe_configs;
 mod describe_log_dirs;
 mod fetch;
 mod fetch_session;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;

@@ -32,6 +32,7 @@ pub struct Settings {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
+    pub groups: crate::groups::Settings,
 }
 
 /// One line: the cause and, where there is one, the cure.
@@ -76,6 +77,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         auto_create_topics: settings.auto_create_topics,
         default_partitions: settings.default_partitions,
         zero_copy: settings.zero_copy,
+        groups: settings.groups,
         shard_memory_bytes: resources.shard_memory_bytes,
     });
     let shards = Shards::start(&resources, options, lock, &events)?;

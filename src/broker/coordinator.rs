@@ -1,0 +1,222 @@
+//! Runs a group coordinator on its Raft log: proposes its records, and keeps its timer.
+//!
+//! The log's machine holds only what is committed, and is what a checkpoint saves. The live
+//! coordinator starts as a copy of it when this replica comes to lead, and then runs ahead.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use slab::Slab;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Broker, FOUNDING_REPLICA};
+use crate::error::ErrorCode;
+use crate::groups::{self, Coordinator, Deferred, Now, Store};
+use crate::replication::{Machine, Priority, Replica, Ticket};
+use crate::runtime::Condition;
+use crate::storage::{Entry, GroupId, Payload, StorageError};
+
+/// The ids of the coordinators' logs. Like the hash that picks one, part of the disk format.
+pub(super) const COORDINATORS: RangeInclusive<u64> = 1..=COORDINATOR_COUNT;
+const COORDINATOR_COUNT: u64 = 16;
+
+/// All coordinators together may hold this fraction of the memory budget, twice over.
+const MEMORY_DIVISOR: usize = 16;
+const STATE_BYTES_MIN: usize = 512 << 10;
+
+/// Tells a client to find the coordinator again and retry, which is safe for every group request.
+const UNAVAILABLE: ErrorCode = ErrorCode::CoordinatorNotAvailable;
+
+/// The coordinators of one shard. One whose log is damaged is missing.
+pub(super) type Coordinators = RefCell<BTreeMap<GroupId, Rc<Seat>>>;
+
+pub(super) struct Seat {
+    replica: Rc<Replica<Store>>,
+    live: RefCell<Option<Live>>,
+    wake_at: Cell<Option<Duration>>,
+    wake_is_sooner: Condition,
+}
+
+struct Live {
+    term: u64,
+    coordinator: Coordinator,
+    /// By ticket: where a reply goes, with what must be committed before it may be shown.
+    parked: Slab<oneshot::Sender<(Deferred, Ticket)>>,
+}
+
+pub(super) fn coordinator_of(group: &str) -> GroupId {
+    GroupId(COORDINATORS.start() + xxh3_64(group.as_bytes()) % COORDINATOR_COUNT)
+}
+
+impl Machine for Store {
+    fn apply(&mut self, entry: &Entry) {
+        if let Payload::Command(records) = &entry.payload {
+            Store::apply(self, records).expect("records of ours");
+        }
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        Store::snapshot(self)
+    }
+
+    fn restore(&mut self, snapshot: &[u8]) {
+        *self = Store::default();
+        Store::apply(self, snapshot).expect("a snapshot of ours");
+    }
+}
+
+impl Broker {
+    /// The catalog must be loaded, or every topic would seem deleted and lose its offsets.
+    pub(super) async fn open_coordinators(self: &Rc<Self>) {
+        let ids = COORDINATORS
+            .map(GroupId)
+            .filter(|&id| self.shard_of(id) == self.shard());
+        let open = |id| async move {
+            if let Err(error) = self.open_coordinator(id).await {
+                tracing::error!(
+                    "the consumer groups of coordinator {} are offline: {error}",
+                    id.0
+                );
+            }
+        };
+        futures::future::join_all(ids.map(open)).await;
+    }
+
+    async fn open_coordinator(self: &Rc<Self>, id: GroupId) -> Result<(), StorageError> {
+        let (log, store) = (self.log_of(id), Store::default());
+        let replica = Replica::open(&self.host, log, FOUNDING_REPLICA, Priority::Normal, store)?;
+        replica.until_leading().await?;
+        let seat = Rc::new(Seat {
+            replica,
+            live: RefCell::default(),
+            // At once, so that the sessions of members that never return begin to run.
+            wake_at: Cell::new(Some(Duration::ZERO)),
+            wake_is_sooner: Condition::default(),
+        });
+        self.coordinators.borrow_mut().insert(id, seat.clone());
+        self.spawn(seat.keep_time(self.clone()));
+        Ok(())
+    }
+}
+
+impl Seat {
+    /// Serves a request that the coordinator answers at once.
+    pub async fn ask<T>(
+        &self,
+        broker: &Broker,
+        request: impl FnOnce(&mut Coordinator) -> T,
+    ) -> Result<T, ErrorCode> {
+        let reply = self.run(broker, |live| request(&mut live.coordinator))?;
+        self.once_durable(reply, self.replica.ticket()).await
+    }
+
+    /// Serves a request whose reply may have to wait for other members.
+    pub async fn park(
+        &self,
+        broker: &Broker,
+        request: impl FnOnce(&mut Coordinator, groups::Ticket),
+    ) -> Result<Deferred, ErrorCode> {
+        let (sender, receiver) = oneshot::channel();
+        self.run(broker, |live| {
+            let ticket = groups::Ticket(live.parked.insert(sender));
+            request(&mut live.coordinator, ticket);
+        })?;
+        let (reply, decided) = receiver.await.or(Err(UNAVAILABLE))?;
+        self.once_durable(reply, decided).await
+    }
+
+    async fn once_durable<T>(&self, reply: T, decided: Ticket) -> Result<T, ErrorCode> {
+        let committed = self.replica.committed(decided).await;
+        committed.map(|()| reply).or(Err(UNAVAILABLE))
+    }
+
+    /// Runs an event on the live coordinator, and sets its effects going. Any failure drops the
+    /// live state, which the log may no longer match, and with it the parked requests.
+    fn run<T>(&self, broker: &Broker, event: impl FnOnce(&mut Live) -> T) -> Result<T, ErrorCode> {
+        let mut slot = self.live.borrow_mut();
+        let outcome = self.run_in(&mut slot, broker, event);
+        if outcome.is_none() {
+            *slot = None;
+        }
+        let wake_at = slot.as_ref().and_then(|live| live.coordinator.wake_at());
+        let before = self.wake_at.replace(wake_at);
+        if wake_at.is_some_and(|at| before.is_none_or(|before| at < before)) {
+            self.wake_is_sooner.notify();
+        }
+        outcome.ok_or(UNAVAILABLE)
+    }
+
+    fn run_in<T>(
+        &self,
+        slot: &mut Option<Live>,
+        broker: &Broker,
+        event: impl FnOnce(&mut Live) -> T,
+    ) -> Option<T> {
+        let term = self.replica.check_leading().ok()?;
+        let now = Now {
+            monotonic: broker.clock().now(),
+            unix_ms: broker.now_ms(),
+        };
+        slot.take_if(|live| live.term != term);
+        let live = slot.get_or_insert_with(|| self.take_over(broker, term, now));
+        live.coordinator.advance(now, broker.catalog());
+        let outcome = event(live);
+
+        let effects = live.coordinator.take_effects();
+        if !effects.records.is_empty() {
+            self.replica
+                .propose(Payload::Command(effects.records.into()))
+                .ok()?;
+        }
+        for (ticket, reply) in effects.replies {
+            // The client may have hung up.
+            let _ = live
+                .parked
+                .remove(ticket.0)
+                .send((reply, self.replica.ticket()));
+        }
+        Some(outcome)
+    }
+
+    fn take_over(&self, broker: &Broker, term: u64, now: Now) -> Live {
+        let options = broker.options();
+        let memory_bytes = options.shard_memory_bytes * broker.shard_count();
+        let share_bytes = memory_bytes / MEMORY_DIVISOR / COORDINATOR_COUNT as usize;
+        let coordinator = Coordinator::new(
+            self.replica.machine.borrow().clone(),
+            options.groups.clone(),
+            share_bytes.max(STATE_BYTES_MIN),
+            fastrand::u64(..),
+            now,
+            broker.catalog(),
+        );
+        Live {
+            term,
+            coordinator,
+            parked: Slab::new(),
+        }
+    }
+
+    /// Wakes the coordinator for its deadlines. One without groups has none, and costs no timer.
+    async fn keep_time(self: Rc<Self>, broker: Rc<Broker>) {
+        let clock = broker.clock();
+        loop {
+            let at = self.wake_is_sooner.until_some(|| self.wake_at.get()).await;
+            let sooner = self
+                .wake_is_sooner
+                .until(|| self.wake_at.get().is_some_and(|new| new < at));
+            if clock
+                .timeout(at.saturating_sub(clock.now()), sooner)
+                .await
+                .is_none()
+            {
+                // A failure has nobody to be reported to, and has cleared the deadline.
+                let _ = self.run(&broker, |_| ());
+            }
+        }
+    }
+}

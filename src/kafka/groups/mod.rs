@@ -1,0 +1,80 @@
+//! The group APIs, one to a file, and the conversions that they share.
+//!
+//! Whatever a coordinator keeps is copied out of the request, whose frame must not stay pinned.
+
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_groups;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync_group;
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::time::Duration;
+
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::Session;
+use super::codec::Call;
+use crate::cluster::Catalog;
+use crate::error::ErrorCode;
+use crate::groups::{Caller, Client, Name};
+
+/// Read, delete, describe, and describe and alter configs: everything, while there are no ACLs.
+const GROUP_OPERATIONS: &[u8] = &[3, 6, 8, 10, 11];
+
+fn name(text: &StrBytes) -> Name {
+    text.as_str().into()
+}
+
+fn text(text: impl AsRef<str>) -> StrBytes {
+    super::translate::text(text.as_ref())
+}
+
+fn code<T>(result: &Result<T, ErrorCode>) -> i16 {
+    result.as_ref().map_or_else(ErrorCode::code, |_| 0)
+}
+
+/// `None` if negative, which means "not given".
+fn millis(ms: i32) -> Option<Duration> {
+    u64::try_from(ms).ok().map(Duration::from_millis)
+}
+
+fn caller(member_id: &StrBytes, instance_id: &Option<StrBytes>, epoch: i32) -> Caller {
+    Caller {
+        member_id: name(member_id),
+        instance_id: instance_id.as_ref().map(name),
+        epoch,
+    }
+}
+
+fn client(call: &Call, session: &Session) -> Client {
+    let id = call.client_id();
+    Client {
+        // Repairing bad UTF-8 can make an id too long to send back.
+        id: id[..id.floor_char_boundary(i16::MAX as usize)].into(),
+        // Java prints an address so, and tools expect it.
+        host: format!("/{}", session.peer.ip().to_canonical()),
+    }
+}
+
+/// The nil id, which no topic has, if there is no such topic.
+fn topic_id(catalog: &Catalog, name: &str) -> Uuid {
+    catalog.topic(name).map_or(Uuid::nil(), |topic| topic.id)
+}
+
+/// Drops repeats, so that a small request cannot ask for a huge reply.
+fn distinct<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}

@@ -1,0 +1,79 @@
+//! OffsetCommit: store a group's positions, durably.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+
+use super::{caller, code, name, topic_id};
+use crate::error::ErrorCode;
+use crate::groups::{Commit, Committed, TopicPartition};
+use crate::kafka::Session;
+use crate::kafka::api::Handler;
+use crate::kafka::codec::Call;
+
+impl Handler for OffsetCommitRequest {
+    const SERVED: RangeInclusive<i16> = 2..=10;
+
+    async fn answer(self, call: &Call<'_>, session: &Session) -> OffsetCommitResponse {
+        let broker = &session.broker;
+        let (catalog, now_ms) = (broker.catalog(), broker.now_ms());
+        let by_id = call.version >= 10;
+        let retention_ms = Some(self.retention_time_ms).filter(|&ms| ms != -1);
+        let offsets = self.topics.iter().flat_map(|asked| {
+            let topic = if by_id {
+                asked.topic_id
+            } else {
+                topic_id(&catalog, &asked.name)
+            };
+            asked.partitions.iter().map(move |it| {
+                let committed = Committed {
+                    offset: it.committed_offset,
+                    leader_epoch: it.committed_leader_epoch,
+                    metadata: it.committed_metadata.as_deref().unwrap_or("").into(),
+                    committed_at_ms: now_ms,
+                    expires_at_ms: retention_ms.map(|ms| now_ms.saturating_add(ms)),
+                };
+                let partition = it.partition_index;
+                (TopicPartition { topic, partition }, committed)
+            })
+        });
+        let epoch = self.generation_id_or_member_epoch;
+        let commit = Commit {
+            caller: caller(&self.member_id, &self.group_instance_id, epoch),
+            knows_member_epochs: call.version >= 9,
+            offsets: offsets.collect(),
+        };
+        let mut results = broker
+            .commit_offsets(name(&self.group_id), commit)
+            .await
+            .into_iter();
+
+        let topics = self.topics.into_iter().map(|asked| {
+            let unknown_id = by_id && catalog.topic_by_id(asked.topic_id).is_none();
+            let partitions = asked
+                .partitions
+                .iter()
+                .zip(&mut results)
+                .map(|(it, result)| {
+                    let result = result.map_err(|code| {
+                        if unknown_id {
+                            ErrorCode::UnknownTopicId
+                        } else {
+                            code
+                        }
+                    });
+                    OffsetCommitResponsePartition::default()
+                        .with_partition_index(it.partition_index)
+                        .with_error_code(code(&result))
+                });
+            OffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(asked.name)
+                .with_topic_id(asked.topic_id)
+        });
+        OffsetCommitResponse::default().with_topics(topics.collect())
+    }
+}
