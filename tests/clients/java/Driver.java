@@ -51,7 +51,9 @@ public final class Driver {
     var text = new StringSerializer();
     try (var producer = new KafkaProducer<>(settings, text, text)) {
       List<Future<?>> deliveries = new ArrayList<>();
-      for (JsonNode line : JSON.readerFor(JsonNode.class).<JsonNode>readValues(System.in).readAll()) {
+      List<JsonNode> lines =
+          JSON.readerFor(JsonNode.class).<JsonNode>readValues(System.in).readAll();
+      for (JsonNode line : lines) {
         var record =
             new ProducerRecord<>(
                 topic,
