@@ -157,7 +157,7 @@ def test_a_frame_full_of_tiny_entries_does_not_multiply_in_memory(leat, size):
 
 
 def giant_record(value_mib):
-    """The pieces of one well-formed record whose value is all zeros."""
+    """The pieces of one well-formed record of zeros. A request may inflate to 256 MiB at most."""
     front = b"\0" + varint(0) + varint(0) + varint(-1) + varint(value_mib * MIB)
     yield varint(len(front) + value_mib * MIB + 1) + front
     yield from [bytes(MIB)] * value_mib
@@ -175,7 +175,7 @@ def zstd_bomb(**parameters):
 
 def lz4_bomb():
     compressor = lz4.frame.LZ4FrameCompressor(lz4.frame.BLOCKSIZE_MAX4MB, block_linked=False)
-    return compressor.begin() + squeeze(compressor, 230)
+    return compressor.begin() + squeeze(compressor, 300)
 
 
 BOMBS = {
@@ -193,7 +193,7 @@ def test_compression_bombs_are_refused(leat, kind):
     codec, make_payload = BOMBS[kind]
     bomb = batch(b"", codec=codec, payload=make_payload())
     with Client(leat) as client:
-        topic = client.create_topic(partitions=4)
+        topic = client.create_topic(4, {"max.message.bytes": 2 * MIB})
         reply = client.call("Produce", 12, **produce_fields(topic, dict.fromkeys(range(4), bomb)))
         refusals = {Error.MESSAGE_TOO_LARGE, Error.INVALID_RECORD, Error.CORRUPT_MESSAGE}
         assert {result.error_code for result in produced(reply).values()} <= refusals

@@ -28,7 +28,9 @@ impl Store {
     /// Promises room for `bytes`, until the charge is dropped. `None` if the disk is full.
     pub fn reserve_space(&self, bytes: usize) -> Option<Charge> {
         let space = &self.space;
-        if space.allowance_bytes.get() < bytes as u64
+        // A large append needs new blocks at once, and a reading costs little beside its write.
+        if bytes >= self.limits.large_append_bytes
+            || space.allowance_bytes.get() < bytes as u64
             || self.env.clock.now() >= space.stale_at.get()
         {
             space.allowance_bytes.set(self.spare_bytes());

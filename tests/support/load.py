@@ -17,6 +17,13 @@ IN_FLIGHT = 5
 VALUE_BYTES = [10] * 20 + [1000] * 8 + [20_000] * 2 + [200_000]
 
 
+def expect_success(result):
+    """A broker that is stopping says, as Kafka does, that it no longer leads: try again later."""
+    if result.error_code == Error.NOT_LEADER_OR_FOLLOWER:
+        raise ConnectionAbortedError
+    assert result.error_code == Error.NONE, result
+
+
 class Load:
     """Idempotent producers and a tailing consumer, which run inside a `with` block."""
 
@@ -94,9 +101,9 @@ class Load:
                     settle(produced(client.receive()))
 
         def settle(results):
+            [result] = results.values()
+            expect_success(result)
             partition, values, _ = unanswered.popleft()
-            result = results[partition]
-            assert result.error_code == Error.NONE, result
             assert result.base_offset > last_offsets.get(partition, -1), "out of order"
             last_offsets[partition] = result.base_offset
             placed = enumerate(values, result.base_offset)
@@ -111,7 +118,7 @@ class Load:
             nonlocal offset
             while not self._ending.is_set():
                 result = client.fetch(self.topic, offset, min_bytes=1, max_wait_ms=100)
-                assert result.error_code == Error.NONE, result
+                expect_success(result)
                 self.consumed += [(0, r.offset, r.value) for r in records_in(result.records)]
                 offset = max([offset, *(each.next_offset for each in split(result.records))])
 
