@@ -10,6 +10,7 @@ import pytest
 from support.batches import batch
 from support.calls import MIB, Client
 from support.errors import Error
+from support.groups import ClassicMember
 from support.wire import eventually
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a file system takes root")
@@ -110,3 +111,17 @@ def test_writes_resume_when_another_program_gives_the_disk_back(leat, disk, valu
     leat.crash_and_restart()
     with Client(leat) as client:
         assert_holds(client, topic, value, count + 1)
+
+
+def test_commits_are_put_off_while_the_disk_is_full_and_members_stay(leat, disk):
+    with ClassicMember(leat, "group") as member:
+        topic = member.create_topic()
+        assert member.found().commit(topic, {0: 1}) == [Error.NONE]
+        ballast = add_ballast(disk)
+        eventually(lambda: member.commit(topic, {0: 1}) == [Error.COORDINATOR_NOT_AVAILABLE])
+        assert member.commit(topic, {0: 2}) == [Error.COORDINATOR_NOT_AVAILABLE]
+        with ClassicMember(leat, "group") as newcomer:
+            member.admit(newcomer)
+        assert member.committed() == {(topic, 0): 1}
+        ballast.unlink()
+        eventually(lambda: member.commit(topic, {0: 3}) == [Error.NONE])

@@ -131,8 +131,10 @@ def test_endless_commits_do_not_fill_the_disk_or_memory(new_leat):
 
 
 def test_groups_that_outgrow_their_memory_are_refused_but_carry_on(new_leat):
-    with Outsider(new_leat({"shards": 1, "memory": "32MiB"}).start()) as admin:
+    leat = new_leat({"shards": 1, "memory": "32MiB"}).start()
+    with Outsider(leat) as admin:
         topic = admin.create_topic(partitions=400)
         errors = [admin.commit(topic, {p: 1}, committed_metadata="m" * 4096)[0] for p in range(400)]
         assert (errors[0], errors[-1]) == (Error.NONE, Error.INVALID_COMMIT_OFFSET_SIZE)
         assert admin.commit(topic, {0: 2}, committed_metadata="n" * 4096) == [Error.NONE]
+    assert leat.log().count("raise --memory") == 1

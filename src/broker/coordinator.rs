@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Broker, FOUNDING_REPLICA};
 use crate::error::ErrorCode;
-use crate::groups::{self, Coordinator, Deferred, Now, Store};
+use crate::groups::{self, Coordinator, Deferred, Eviction, Now, Store};
 use crate::replication::{Machine, Priority, Replica, Ticket};
 use crate::runtime::Condition;
 use crate::storage::{Entry, GroupId, Payload, StorageError};
@@ -44,6 +44,7 @@ pub(super) struct Seat {
 struct Live {
     term: u64,
     coordinator: Coordinator,
+    warned_of_memory: bool,
     /// By ticket: where a reply goes, with what must be committed before it may be shown.
     parked: Slab<oneshot::Sender<(Deferred, Ticket)>>,
 }
@@ -179,6 +180,7 @@ impl Seat {
                 .remove(ticket.0)
                 .send((reply, self.replica.ticket()));
         }
+        live.report(effects.evictions);
         Some(outcome)
     }
 
@@ -197,6 +199,7 @@ impl Seat {
         Live {
             term,
             coordinator,
+            warned_of_memory: false,
             parked: Slab::new(),
         }
     }
@@ -218,5 +221,26 @@ impl Seat {
                 let _ = self.run(&broker, |_| ());
             }
         }
+    }
+}
+
+impl Live {
+    fn report(&mut self, evictions: Vec<Eviction>) {
+        for Eviction {
+            group,
+            member_id,
+            cause,
+        } in evictions
+        {
+            tracing::info!("dropped member {member_id:?} from group {group:?}: {cause}");
+        }
+        let fullness = self.coordinator.fullness();
+        if fullness >= 90 && !std::mem::replace(&mut self.warned_of_memory, true) {
+            tracing::warn!(
+                "a group coordinator has nearly used up its memory, and will then refuse new \
+                 members and offsets: delete unused groups, or raise --memory"
+            );
+        }
+        self.warned_of_memory &= fullness >= 80;
     }
 }

@@ -1,7 +1,7 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
-mod config_file;
 mod bench;
+mod config_file;
 mod connect;
 mod consume;
 mod group;

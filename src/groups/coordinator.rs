@@ -104,6 +104,11 @@ impl Coordinator {
         (!self.store.groups.is_empty()).then(|| timer.min(self.sweep_at))
     }
 
+    /// How much of its memory the coordinator has used, in percent.
+    pub fn fullness(&self) -> usize {
+        self.bytes * 100 / self.bytes_max
+    }
+
     pub fn take_effects(&mut self) -> Effects {
         std::mem::take(&mut self.effects)
     }

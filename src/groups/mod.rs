@@ -39,7 +39,7 @@ pub use coordinator::Coordinator;
 pub use group::Summary;
 pub use offsets::{Commit, Committed};
 pub use settings::Settings;
-pub use step::{Deferred, Effects, Ticket};
+pub use step::{Deferred, Effects, Eviction, Ticket};
 pub use store::Store;
 
 /// The name of a group, a member or an instance.

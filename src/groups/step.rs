@@ -24,7 +24,19 @@ pub struct Effects {
     /// Encoded records, to be logged as one entry and later given to [`super::Store::apply`].
     pub records: Vec<u8>,
     pub replies: Vec<(Ticket, Deferred)>,
+    pub evictions: Vec<Eviction>,
 }
+
+/// A member that was dropped without having asked to leave, which operators will want to know.
+#[derive(Debug)]
+pub struct Eviction {
+    pub group: Name,
+    pub member_id: Name,
+    pub cause: &'static str,
+}
+
+pub(super) const SESSION_ENDED: &str = "it sent no heartbeat within its session timeout";
+pub(super) const TOO_SLOW: &str = "it held up a rebalance for longer than its rebalance timeout";
 
 /// The surroundings of the one group that an event concerns.
 pub(super) struct Step<'a> {
@@ -49,6 +61,14 @@ impl Step<'_> {
 
     pub fn reply(&mut self, ticket: Ticket, reply: Deferred) {
         self.effects.replies.push((ticket, reply));
+    }
+
+    pub fn report_eviction(&mut self, member_id: &Name, cause: &'static str) {
+        self.effects.evictions.push(Eviction {
+            group: self.group.into(),
+            member_id: member_id.clone(),
+            cause,
+        });
     }
 
     /// A deadline `delay` from now, for which the group will be woken.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{ClassicChange, ClassicGroup, JoinRefused, Member, Phase};
 use crate::error::ErrorCode;
 use crate::groups::Name;
-use crate::groups::step::{Deferred, Step, Ticket};
+use crate::groups::step::{Deferred, SESSION_ENDED, Step, TOO_SLOW, Ticket};
 
 impl ClassicGroup {
     /// Parks a join until the next generation begins.
@@ -62,7 +62,7 @@ impl ClassicGroup {
     fn complete(&mut self, step: &mut Step) {
         self.gathering_until = None;
         self.deadline = None;
-        self.remove_where(step, |_, member| {
+        self.evict(step, TOO_SLOW, |_, member| {
             member.parked.is_none() && member.profile.instance_id.is_none()
         });
         if self.members.is_empty() {
@@ -142,14 +142,16 @@ impl ClassicGroup {
     }
 
     /// Returns whether anybody was removed.
-    fn remove_where(
+    fn evict(
         &mut self,
         step: &mut Step,
+        cause: &'static str,
         mut doomed: impl FnMut(&mut Step, &Member) -> bool,
     ) -> bool {
         let members = self.members.iter().filter(|(_, it)| doomed(step, it));
         let ids: Vec<Name> = members.map(|(id, _)| id.clone()).collect();
         for id in &ids {
+            step.report_eviction(id, cause);
             self.remove(step, id, ErrorCode::UnknownMemberId);
         }
         !ids.is_empty()
@@ -176,10 +178,12 @@ impl ClassicGroup {
         }
         let overdue = self.deadline.take_if(|at| step.is_due(*at)).is_some();
         let preparing = self.state.phase == Phase::Preparing;
-        let removed = self.remove_where(step, |step, member| {
-            (overdue && !preparing && member.owes_sync)
-                || (member.parked.is_none() && step.is_due(member.expires_at))
+        let mut removed = self.evict(step, SESSION_ENDED, |step, member| {
+            member.parked.is_none() && step.is_due(member.expires_at)
         });
+        if overdue && !preparing {
+            removed |= self.evict(step, TOO_SLOW, |_, member| member.owes_sync);
+        }
         if overdue && preparing {
             self.complete(step);
         } else if removed {

@@ -25,7 +25,7 @@ pub use views::{ConsumerDescription, ConsumerMemberView};
 use super::group::Change;
 use super::roster::Instance;
 use super::settings::{ENTRY_BYTES, MEMBER_BYTES};
-use super::step::Step;
+use super::step::{SESSION_ENDED, Step, TOO_SLOW};
 use super::{Assignor, ClassicProfile, Client, Name, Partitions, TopicPartition};
 
 /// The epoch of a static member that has stopped and is expected back.
@@ -237,10 +237,17 @@ impl ConsumerGroup {
     }
 
     pub fn expire(&mut self, step: &mut Step) {
-        let overdue = self.members.iter().filter(|(_, member)| {
-            step.is_due(member.expires_at) || member.act_by.is_some_and(|at| step.is_due(at))
-        });
-        let overdue = overdue.map(|(id, _)| id.clone()).collect();
+        let mut overdue = BTreeSet::new();
+        for (id, member) in &self.members {
+            if step.is_due(member.expires_at) {
+                step.report_eviction(id, SESSION_ENDED);
+            } else if member.act_by.is_some_and(|at| step.is_due(at)) {
+                step.report_eviction(id, TOO_SLOW);
+            } else {
+                continue;
+            }
+            overdue.insert(id.clone());
+        }
         self.remove(step, overdue);
     }
 

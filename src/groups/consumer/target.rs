@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 use uuid::Uuid;
 
 use super::{
-    ConsumerChange, ConsumerGroup, ConsumerProfile, ConsumerState, Holding, Member, Subscription,
+    ConsumerChange, ConsumerGroup, ConsumerProfile, ConsumerState, Holding, Member,
+    PARTITION_BYTES, Subscription,
 };
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
@@ -26,11 +27,14 @@ struct Demand {
     members: Vec<(Name, usize)>,
 }
 
-/// Compiles a pattern for whole names.
+/// Compiles a pattern for whole names. Those are ASCII, and Unicode's classes are huge.
 pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     let build = |pattern: &str| {
         let mut builder = RegexBuilder::new(pattern);
-        builder.size_limit(COMPILED_PATTERN_BYTES_MAX).build()
+        builder
+            .unicode(false)
+            .size_limit(COMPILED_PATTERN_BYTES_MAX)
+            .build()
     };
     // On its own first, or `a)(b` would pass.
     build(pattern)?;
@@ -44,8 +48,21 @@ fn matching(catalog: &Catalog, pattern: &str) -> Vec<Uuid> {
     else {
         return Vec::new();
     };
-    let topics = catalog.topics().filter(|it| pattern.is_match(&it.name));
+    let topics = catalog
+        .topics()
+        .filter(|it| pattern.is_match(it.name.as_bytes()));
     topics.map(|topic| topic.id).collect()
+}
+
+impl Subscription {
+    /// The named topics that exist, and those that `matched` the pattern.
+    fn resolve(&self, catalog: &Catalog, matched: &[Uuid]) -> BTreeSet<Uuid> {
+        let named = self.topics.iter().filter_map(|name| catalog.topic(name));
+        named
+            .map(|it| it.id)
+            .chain(matched.iter().copied())
+            .collect()
+    }
 }
 
 impl ConsumerGroup {
@@ -59,14 +76,11 @@ impl ConsumerGroup {
         for (id, member) in members {
             let subscription = &member.profile.subscription;
             let index = *indexes.entry(subscription).or_insert_with(|| {
-                let Subscription { topics, pattern } = subscription;
-                let named = topics
-                    .iter()
-                    .filter_map(|name| Some(catalog.topic(name)?.id));
-                let matched = matches.entry(pattern);
-                let matched = matched.or_insert_with(|| matching(catalog, pattern));
-                let topics = named.chain(matched.iter().copied()).collect();
-                demand.subscriptions.push(topics);
+                let matched = matches.entry(&subscription.pattern);
+                let matched = matched.or_insert_with(|| matching(catalog, &subscription.pattern));
+                demand
+                    .subscriptions
+                    .push(subscription.resolve(catalog, matched));
                 demand.subscriptions.len() - 1
             });
             demand.members.push((id.clone(), index));
@@ -143,8 +157,12 @@ impl ConsumerGroup {
         if old.is_none() && self.members.len() >= GROUP_MEMBERS_MAX {
             return full(format!("a group may have {GROUP_MEMBERS_MAX} members"));
         }
-        let old_bytes = old.map_or(0, |old| old.profile.bytes());
-        if profile.bytes().saturating_sub(old_bytes) > step.room_bytes {
+        let mut bytes = profile.bytes();
+        if old.is_none_or(|old| old.profile.subscription != profile.subscription) {
+            // Each will be in a target and in a holding.
+            bytes += 2 * PARTITION_BYTES * self.new_partitions(step.catalog, &profile.subscription);
+        }
+        if bytes.saturating_sub(old.map_or(0, |old| old.profile.bytes())) > step.room_bytes {
             return full("groups have used up their share of the broker's --memory".into());
         }
         if !profile.subscription.pattern.is_empty() {
@@ -158,6 +176,16 @@ impl ConsumerGroup {
             }
         }
         Ok(())
+    }
+
+    /// How many partitions `subscription` would bring into the group.
+    fn new_partitions(&self, catalog: &Catalog, subscription: &Subscription) -> usize {
+        let topics = subscription.resolve(catalog, &matching(catalog, &subscription.pattern));
+        let new = topics
+            .into_iter()
+            .filter(|id| !self.state.topics.contains_key(id));
+        new.filter_map(|id| Some(catalog.topic_by_id(id)?.partitions.len()))
+            .sum()
     }
 
     /// Adds or updates member `id`, and begins a new epoch if that changes what is to be shared.

@@ -69,6 +69,12 @@ impl Stage {
             .iter()
             .map(|(ticket, it)| self.show_reply(*ticket, it))
             .collect();
+        for Eviction {
+            member_id, cause, ..
+        } in std::mem::take(&mut self.world.evictions)
+        {
+            output.push(format!("dropped {}: {cause}", self.nickname(&member_id)));
+        }
         replies.sort();
         output.extend(replies);
         output

@@ -18,6 +18,7 @@ pub struct World {
     pub coordinator: Coordinator,
     pub catalog: Arc<Catalog>,
     pub replies: Vec<(Ticket, Deferred)>,
+    pub evictions: Vec<Eviction>,
     /// What a replica has made of the log.
     replica: Store,
     settings: Settings,
@@ -48,6 +49,7 @@ impl World {
             ),
             catalog,
             replies: Vec::new(),
+            evictions: Vec::new(),
             replica: Store::default(),
             settings,
             bytes_max,
@@ -61,6 +63,7 @@ impl World {
         let effects = self.coordinator.take_effects();
         self.replica.apply(&effects.records).unwrap();
         self.replies.extend(effects.replies);
+        self.evictions.extend(effects.evictions);
         let (live, bytes) = self.coordinator.state();
         assert_eq!(
             self.replica.snapshot(),
