@@ -28,8 +28,12 @@ fn main() {
     let servers: [(&str, Server); 4] = [
         ("glommio's TCP", glommio_tcp),
         ("Leat's ring", leat_ring),
-        ("bare multishot ring", |streams, done| multishot(streams, done, false)),
-        ("the same, sleeping in glommio", |streams, done| multishot(streams, done, true)),
+        ("bare multishot ring", |streams, done| {
+            multishot(streams, done, false)
+        }),
+        ("the same, sleeping in glommio", |streams, done| {
+            multishot(streams, done, true)
+        }),
     ];
     core_affinity::set_for_current(core_affinity::CoreId { id: 1 });
     println!("| Connections | Server | Echoes/s | Server CPU per echo |\n|---|---|---|---|");
@@ -38,7 +42,10 @@ fn main() {
             let mut runs: Vec<_> = (0..REPEATS).map(|_| measure(server, connections)).collect();
             runs.sort();
             let (echoes, cpu) = runs[REPEATS / 2];
-            let (rate, micros) = (echoes as f64 / RUN.as_secs_f64(), cpu.as_secs_f64() * 1e6 / echoes as f64);
+            let (rate, micros) = (
+                echoes as f64 / RUN.as_secs_f64(),
+                cpu.as_secs_f64() * 1e6 / echoes as f64,
+            );
             println!("| {connections} | {name} | {rate:.0} | {micros:.1} µs |");
         }
     }
@@ -48,7 +55,10 @@ fn measure(server: Server, connections: usize) -> (u64, Duration) {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let connect = |_| {
-        let ends = (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
+        let ends = (
+            TcpStream::connect(listener.local_addr().unwrap()).unwrap(),
+            listener.accept().unwrap().0,
+        );
         for end in [&ends.0, &ends.1] {
             end.set_nodelay(true).unwrap();
             end.set_nonblocking(true).unwrap();
@@ -60,7 +70,10 @@ fn measure(server: Server, connections: usize) -> (u64, Duration) {
     std::thread::spawn(move || server(streams, done));
     let started = Instant::now();
     let client = async |stream| {
-        let (mut stream, mut message) = (tokio::net::TcpStream::from_std(stream).unwrap(), [0; MESSAGE_BYTES]);
+        let (mut stream, mut message) = (
+            tokio::net::TcpStream::from_std(stream).unwrap(),
+            [0; MESSAGE_BYTES],
+        );
         let mut echoes = 0;
         while started.elapsed() < RUN {
             stream.write_all(&message).await.unwrap();
@@ -69,17 +82,28 @@ fn measure(server: Server, connections: usize) -> (u64, Duration) {
         }
         echoes
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-    let echoes: u64 = runtime.block_on(join_all(clients.into_iter().map(client))).iter().sum();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()
+        .unwrap();
+    let echoes: u64 = runtime
+        .block_on(join_all(clients.into_iter().map(client)))
+        .iter()
+        .sum();
     (echoes, cpu.recv().unwrap())
 }
 
 fn report_cpu(done: &mpsc::Sender<Duration>) {
-    done.send(clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()).unwrap();
+    done.send(clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap())
+        .unwrap();
 }
 
 fn on_glommio(server: impl Future<Output = ()>) {
-    LocalExecutorBuilder::new(Placement::Fixed(0)).io_memory(0).make().unwrap().run(server);
+    LocalExecutorBuilder::new(Placement::Fixed(0))
+        .io_memory(0)
+        .make()
+        .unwrap()
+        .run(server);
 }
 
 fn glommio_tcp(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>) {
@@ -93,7 +117,12 @@ fn glommio_tcp(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>) {
         }
     };
     on_glommio(async {
-        join_all(streams.into_iter().map(|stream| glommio::spawn_local(echo(stream)))).await;
+        join_all(
+            streams
+                .into_iter()
+                .map(|stream| glommio::spawn_local(echo(stream))),
+        )
+        .await;
     });
     report_cpu(&done);
 }
@@ -117,12 +146,27 @@ fn multishot(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>, sleep_in_glo
     const BUFFERS: u16 = 256;
     const OTHER: u64 = u64::MAX;
     let mut buffers = vec![[0u8; MESSAGE_BYTES]; BUFFERS.into()];
-    let mut ring: IoUring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(1024).unwrap();
+    let mut ring: IoUring = IoUring::builder()
+        .setup_single_issuer()
+        .setup_defer_taskrun()
+        .build(1024)
+        .unwrap();
     let base = buffers.as_mut_ptr();
     let buffer = |id: u16| base.wrapping_add(id.into()).cast::<u8>();
-    let provide = |id, count| opcode::ProvideBuffers::new(buffer(id), MESSAGE_BYTES as i32, count, 0, id).build().user_data(OTHER);
-    let receive = |stream: &TcpStream| opcode::RecvMulti::new(Fd(stream.as_raw_fd()), 0).build().user_data(stream.as_raw_fd() as u64);
-    let mut entries: Vec<_> = [provide(0, BUFFERS)].into_iter().chain(streams.iter().map(receive)).collect();
+    let provide = |id, count| {
+        opcode::ProvideBuffers::new(buffer(id), MESSAGE_BYTES as i32, count, 0, id)
+            .build()
+            .user_data(OTHER)
+    };
+    let receive = |stream: &TcpStream| {
+        opcode::RecvMulti::new(Fd(stream.as_raw_fd()), 0)
+            .build()
+            .user_data(stream.as_raw_fd() as u64)
+    };
+    let mut entries: Vec<_> = [provide(0, BUFFERS)]
+        .into_iter()
+        .chain(streams.iter().map(receive))
+        .collect();
     on_glommio(async {
         let (readiness, mut open) = (PollableFd::new(ring.as_raw_fd()).unwrap(), streams.len());
         while open > 0 {
@@ -134,12 +178,19 @@ fn multishot(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>, sleep_in_glo
                 readiness.readable().await.unwrap();
             }
             ring.submit_and_wait(1).unwrap();
-            for received in ring.completion().filter(|completion| completion.user_data() != OTHER) {
+            for received in ring
+                .completion()
+                .filter(|completion| completion.user_data() != OTHER)
+            {
                 let Some(id) = cqueue::buffer_select(received.flags()) else {
                     open -= 1;
                     continue;
                 };
-                let send = opcode::Send::new(Fd(received.user_data() as i32), buffer(id), received.result() as u32);
+                let send = opcode::Send::new(
+                    Fd(received.user_data() as i32),
+                    buffer(id),
+                    received.result() as u32,
+                );
                 entries.extend([send.build().user_data(OTHER), provide(id, 1)]);
             }
         }

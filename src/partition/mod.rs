@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 pub use lookup::{Found, OffsetQuery};
 
-use self::producers::{InFlight, Verdict};
+use self::producers::{InFlight, Sent, Verdict};
 use self::state::{Command, State};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Header, LeaderEpoch, Offset};
@@ -117,19 +117,18 @@ impl Partition {
             Header::parse(&batch).expect("a checked batch"),
             proposed.end,
         );
-        let verdict = {
-            let applied = &self.replica.machine.borrow().applied;
-            proposed
-                .producers
-                .judge(&applied.producers, applied.end, header)?
-        };
+        let (count, sent) = (header.offset_count(), Sent::new(header, offset));
+        let verdict = proposed
+            .producers
+            .judge(&self.replica.machine.borrow().applied.producers, sent)?;
         if let Verdict::Repeat(offset) = verdict {
             return Ok((offset, self.replica.ticket()));
         }
-        let (count, sent) = (header.offset_count(), producers::Sent::new(header, offset));
         let ticket = self.replica.propose(Payload::Batch(batch))?;
+        let applied = &self.replica.machine.borrow().applied;
         proposed.end = offset + count;
-        proposed.producers.push(sent);
+        proposed.producers.prune(applied.end);
+        proposed.producers.note(&applied.producers, sent);
         Ok((offset, ticket))
     }
 
@@ -192,6 +191,10 @@ impl Partition {
 
     /// Forgets producers that have been silent for a long time. Call it now and then.
     pub fn expire_producers(&self, now_ms: i64) {
+        self.proposed
+            .borrow_mut()
+            .producers
+            .retain_in_flight(self.high_watermark());
         self.replica
             .machine
             .borrow_mut()

@@ -1,7 +1,5 @@
 //! Idempotence: each producer's last batches, by which repeats and gaps are recognised.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -131,43 +129,41 @@ impl Producers {
     }
 }
 
-/// The idempotent batches that are proposed but not yet committed, oldest first.
+/// The producers as they will be once all that is proposed has been committed.
 ///
-/// The request budget bounds them, and a commit's worth is usually a handful.
+/// It holds only those with batches in flight, and some whose batches have just landed.
 #[derive(Default)]
-pub struct InFlight(VecDeque<Sent>);
+pub struct InFlight(FxHashMap<i64, Producer>);
 
 impl InFlight {
-    pub fn push(&mut self, sent: Sent) {
+    /// An unknown producer may start at any sequence.
+    pub fn judge(&self, committed: &Producers, sent: Sent) -> Result<Verdict, Refusal> {
+        let known = self.latest(committed, sent.producer_id);
+        known.map_or(Ok(Verdict::New), |known| known.judge(sent))
+    }
+
+    pub fn note(&mut self, committed: &Producers, sent: Sent) {
         if sent.producer_id >= 0 {
-            self.0.push_back(sent);
+            let known = self.latest(committed, sent.producer_id).copied();
+            self.0
+                .insert(sent.producer_id, Producer::after(known, sent));
         }
     }
 
-    /// Judges a batch as though all in flight were committed. An unknown producer may start anywhere.
-    pub fn judge(
-        &mut self,
-        committed: &Producers,
-        committed_end: Offset,
-        header: Header,
-    ) -> Result<Verdict, Refusal> {
-        let sent = Sent::new(header, Offset::default());
-        if sent.producer_id < 0 {
-            return Ok(Verdict::New);
+    /// Tidies up when that may save growing.
+    pub fn prune(&mut self, committed_end: Offset) {
+        if self.0.len() == self.0.capacity() {
+            self.retain_in_flight(committed_end);
+            self.0.reserve(self.0.len());
         }
-        while self
-            .0
-            .pop_front_if(|first| first.batch.offset < committed_end)
-            .is_some()
-        {}
-        let own = self
-            .0
-            .iter()
-            .filter(|earlier| earlier.producer_id == sent.producer_id);
-        let known = own.fold(
-            committed.0.get(&sent.producer_id).copied(),
-            |known, earlier| Some(Producer::after(known, *earlier)),
-        );
-        known.map_or(Ok(Verdict::New), |known| known.judge(sent))
+    }
+
+    pub fn retain_in_flight(&mut self, committed_end: Offset) {
+        self.0
+            .retain(|_, producer| producer.batches[0].offset >= committed_end);
+    }
+
+    fn latest<'a>(&'a self, committed: &'a Producers, id: i64) -> Option<&'a Producer> {
+        self.0.get(&id).or_else(|| committed.0.get(&id))
     }
 }

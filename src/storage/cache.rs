@@ -2,8 +2,11 @@
 //!
 //! A shard has two pools, so that cold reads cannot evict the tail. Each drops its oldest buffer
 //! first. A buffer counts against its pool until the last reply that uses it has been sent.
+//!
+//! The tail's pool starts small, and grows when readers miss what a larger one would have held.
+//! Fresh memory costs page faults, and is wasted on readers that keep up.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
@@ -19,6 +22,8 @@ const RUN_OVERHEAD_BYTES: usize = 256;
 
 /// A segment, and a position in it.
 type PageKey = (u32, u64);
+
+pub const TAIL_BYTES_AT_FIRST: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct LogCache {
@@ -52,7 +57,7 @@ impl LogCache {
 
 pub struct Pool {
     pub meter: Meter,
-    limit_bytes: usize,
+    limit_bytes: Cell<usize>,
     buffers: RefCell<VecDeque<Cached>>,
 }
 
@@ -67,7 +72,7 @@ impl Pool {
     pub fn new(limit_bytes: usize) -> Self {
         Self {
             meter: Meter::default(),
-            limit_bytes,
+            limit_bytes: Cell::new(limit_bytes),
             buffers: RefCell::default(),
         }
     }
@@ -90,14 +95,20 @@ impl Pool {
         self.make_room(0);
     }
 
+    pub fn grow(&self, bytes: usize, limit_bytes_max: usize) {
+        self.limit_bytes
+            .update(|limit| (limit + bytes).min(limit_bytes_max));
+    }
+
     /// Whether all has been evicted, and unsent replies still keep `bytes` from fitting.
     pub fn is_held_up(&self, bytes: usize) -> bool {
-        self.buffers.borrow().is_empty() && self.meter.bytes() + bytes > self.limit_bytes
+        self.buffers.borrow().is_empty() && self.meter.bytes() + bytes > self.limit_bytes.get()
     }
 
     /// Evicts until `bytes` more would fit. False if unsent replies hold too much for that.
     pub fn make_room(&self, bytes: usize) -> bool {
-        while self.meter.bytes() + bytes.min(self.limit_bytes) > self.limit_bytes {
+        let limit_bytes = self.limit_bytes.get();
+        while self.meter.bytes() + bytes.min(limit_bytes) > limit_bytes {
             let Some(oldest) = self.buffers.borrow_mut().pop_front() else {
                 return false;
             };

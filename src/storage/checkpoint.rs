@@ -25,6 +25,9 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(60);
 /// Enough small writes at once to keep a disk busy.
 const LOGS_IN_FLIGHT: usize = 32;
 const LOGS_PER_TURN: usize = 64;
+const GENTLE_BYTES_IN_FLIGHT: usize = 256 << 10;
+const CHUNK_BYTES_WANTED: u64 = 256 << 10;
+const BACKLOG_BYTES_MIN: u64 = 32 << 20;
 
 /// What a checkpoint file starts with. The logs' states follow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,11 +116,11 @@ impl Store {
         let clock = &self.env.clock;
         let mut last = clock.now();
         loop {
-            let half_full = self
+            let due = self
                 .journal
                 .progress
-                .until(|| self.journal.backlog_bytes() >= self.limits.journal_bytes / 2);
-            if clock.timeout(IDLE_FILE_SWEEP, half_full).await.is_none() {
+                .until(|| self.journal.backlog_bytes() >= self.backlog_bytes_due());
+            if clock.timeout(IDLE_FILE_SWEEP, due).await.is_none() {
                 self.files.close_idle();
                 let has_batches = |log: &Rc<Log>| {
                     log.check_open().is_ok() && log.state().unplaced().next().is_some()
@@ -135,6 +138,16 @@ impl Store {
         }
     }
 
+    /// Enough to give each log a chunk worth writing, and to dwarf the checkpoint's own file.
+    /// Any more would only take memory, and lengthen recovery.
+    fn backlog_bytes_due(&self) -> u64 {
+        let worthwhile = (self.logs.borrow().len() as u64 * CHUNK_BYTES_WANTED)
+            .max(32 * self.checkpoints.file_bytes());
+        worthwhile
+            .max(BACKLOG_BYTES_MIN)
+            .min(self.limits.journal_bytes / 2)
+    }
+
     pub async fn checkpoint(&self) -> Result<()> {
         let _running = self.checkpoints.running.acquire(1).await;
         let (replay_from, backlog_bytes) = (self.journal.end(), self.journal.backlog_bytes());
@@ -143,10 +156,20 @@ impl Store {
             ..self.checkpoints.preamble.clone()
         });
         let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
+        let pace = Budget::new(GENTLE_BYTES_IN_FLIGHT);
         let placed = stream::iter(logs.into_iter().enumerate()).map(async |(count, log)| {
             if count % LOGS_PER_TURN == 0 {
                 self.env.clock.next_turn().await;
             }
+            // Commits queue behind these writes, so they go gently unless the journal is gaining.
+            let gently = self.journal.backlog_bytes() < self.backlog_bytes_due() * 3 / 2;
+            let _pace = pace
+                .acquire(if gently {
+                    log.unplaced_bytes() as usize
+                } else {
+                    0
+                })
+                .await;
             let lock = log.lock().await;
             // What cannot be placed is saved with the state instead.
             let _ = self.place_applied(&lock).await;

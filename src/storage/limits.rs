@@ -5,7 +5,7 @@ use crate::runtime::BLOCK_BYTES;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Journalled data that no checkpoint has covered. It is all in memory too.
-    /// A checkpoint starts at half of this, and appends wait at all of it.
+    /// A checkpoint starts by half of this, and appends wait at all of it.
     pub journal_bytes: u64,
     pub journal_file_bytes: u64,
     /// A commit takes no further logs once it is this large.
@@ -45,7 +45,7 @@ impl Limits {
             commit_bytes: (journal_bytes as usize / 16).min(2 << 20),
             large_append_bytes: 128 << 10,
             run_bytes: 128 << 10,
-            chunk_bytes: (memory_bytes / 32).min(4 << 20),
+            chunk_bytes: (memory_bytes / 32).min(2 << 20),
             index_page_points: 128,
             read_bytes: (cold_cache_bytes / 32).min(1 << 20),
             tail_cache_bytes: memory_bytes

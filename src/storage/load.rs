@@ -14,6 +14,8 @@ use super::{Log, Store};
 use crate::record::{self, Offset};
 use crate::runtime::BLOCK_BYTES;
 
+/// A reader that misses in a segment written this recently asks for a larger tail cache.
+const TAIL_AGE_MS: i64 = 60_000;
 /// How often a cold read looks again for memory that unsent replies are holding.
 const MEMORY_POLL: Duration = Duration::from_millis(2);
 
@@ -57,6 +59,10 @@ impl Store {
             .unless_outdated(log, generation, runs.await)?
             .unwrap_or_default();
         self.cold_cache.insert(log, &runs);
+        if segment.written_ms > self.env.clock.unix_ms() - TAIL_AGE_MS {
+            let bytes = runs.iter().map(|run| run.batches.len()).sum();
+            self.tail_cache.grow(bytes, self.limits.tail_cache_bytes);
+        }
         Ok(runs)
     }
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::GroupId;
 use super::cache::LogCache;
 use super::error::{Result, StorageError};
 use super::state::LogState;
+use super::{Entry, GroupId};
 use crate::record::Offset;
 use crate::runtime::Condition;
 
@@ -76,16 +76,18 @@ impl Log {
 
     /// The size of the segments, and of the batches on their way there.
     pub fn size_bytes(&self) -> u64 {
-        let state = self.state();
-        let unplaced = state
-            .unplaced()
-            .filter_map(|(_, entry)| Some(entry.batch()?.len() as u64));
-        state
+        let placed_bytes: u64 = self
+            .state()
             .segments
             .iter()
             .map(|segment| segment.bytes)
-            .chain(unplaced)
-            .sum()
+            .sum();
+        placed_bytes + self.unplaced_bytes()
+    }
+
+    pub(super) fn unplaced_bytes(&self) -> u64 {
+        let size = |(_, entry): (u64, &Entry)| Some(entry.batch()?.len() as u64);
+        self.state().unplaced().filter_map(size).sum()
     }
 
     /// The latest timestamp of the batches around `offsets`, by whole segments.

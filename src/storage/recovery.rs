@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::cache::Pool;
+use super::cache::{Pool, TAIL_BYTES_AT_FIRST};
 use super::checkpoint::{CheckpointFile, Checkpoints};
 use super::entry::Payload;
 use super::error::{Attempt, Result, StorageError};
@@ -101,10 +101,10 @@ impl Store {
             checkpoints: Checkpoints::new(&shard_dir, preamble),
             files: Files::new(env.disk.clone(), dir.clone(), limits.open_files),
             space: Default::default(),
-            tail_cache: Pool::new(limits.tail_cache_bytes),
+            tail_cache: Pool::new(limits.tail_cache_bytes.min(TAIL_BYTES_AT_FIRST)),
             cold_cache: Pool::new(limits.cold_cache_bytes),
             reads_in_flight: Budget::new(4 * limits.read_bytes),
-            chunks_in_flight: Budget::new(4 * limits.chunk_bytes),
+            chunks_in_flight: Budget::new(8 * limits.chunk_bytes),
             removing: Budget::new(1),
             limits,
         }))
