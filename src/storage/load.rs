@@ -18,6 +18,9 @@ use crate::runtime::BLOCK_BYTES;
 const TAIL_AGE_MS: i64 = 60_000;
 /// How often a cold read looks again for memory that unsent replies are holding.
 const MEMORY_POLL: Duration = Duration::from_millis(2);
+/// After this long one read goes ahead regardless. Requests that span shards can each hold
+/// what the other waits for, and nothing else would end that.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whole runs of one segment.
 pub struct Span {
@@ -189,6 +192,19 @@ impl Store {
         Ok(points)
     }
 
+    /// Evicts to make room for `length` bytes, but waits for no more than [`Store::read`] made
+    /// sure of, since the rest may be held by the very request that reads.
+    async fn await_cold_room(&self, length: usize) {
+        let (pool, clock) = (&self.cold_cache, &self.env.clock);
+        let deadline = clock.now() + MEMORY_PATIENCE;
+        while !pool.make_room(length)
+            && !pool.make_room(self.limits.read_bytes)
+            && clock.now() < deadline
+        {
+            clock.sleep(MEMORY_POLL).await;
+        }
+    }
+
     async fn rebuild_page(&self, log: &Log, segment: u32, page: Page) -> Result<Vec<Point>> {
         let (mut points, mut point) = (Vec::new(), page.first);
         while point.position < page.position {
@@ -223,9 +239,7 @@ impl Store {
         let length =
             (positions.end - positions.start + lead).next_multiple_of(BLOCK_BYTES as u64) as usize;
         let _in_flight = self.reads_in_flight.acquire(length).await;
-        while !self.cold_cache.make_room(length) {
-            self.env.clock.sleep(MEMORY_POLL).await;
-        }
+        self.await_cold_room(length).await;
         let file = self.files.get(log.group, segment).await?;
         let buffer = file
             .file

@@ -108,7 +108,8 @@ impl Store {
         }
     }
 
-    /// Reads until the cursor is done. Damage takes the log offline.
+    /// Reads until the cursor is done, or has its first batch and memory is short.
+    /// Damage takes the log offline.
     pub async fn read(self: &Rc<Self>, log: &Rc<Log>, cursor: &mut Cursor) -> Result<()> {
         loop {
             log.check_open()?;
@@ -127,8 +128,8 @@ impl Store {
                     .await;
                 continue;
             }
-            // A reader that holds buffers must not wait for others to give theirs up.
-            if !cursor.batches.is_empty() && !self.cold_cache.make_room(self.limits.read_bytes) {
+            // A request that has a batch, from any log, holds buffers. It must not wait for room.
+            if !cursor.at_least_one && !self.cold_cache.make_room(self.limits.read_bytes) {
                 return Ok(());
             }
             for run in self.load(log, offset).await? {
