@@ -166,8 +166,10 @@ impl Replay {
     }
 
     fn apply(&mut self, group: GroupId, version: u64, change: Change, shard_dir: &Path) {
-        if matches!(change, Change::Create(_)) {
-            self.states.entry(group).or_default();
+        match change {
+            Change::Create(_) => _ = self.states.entry(group).or_default(),
+            Change::Delete => _ = self.states.remove(&group),
+            _ => {}
         }
         // A log that the checkpoint left out had been deleted.
         let Some(state) = self.states.get_mut(&group) else {

@@ -72,6 +72,8 @@ pub enum Change {
     Expire {
         start: Offset,
     },
+    /// The log is gone. Its files are removed once this is durable.
+    Delete,
 }
 
 impl LogState {
@@ -109,6 +111,8 @@ impl LogState {
     pub(super) fn apply(&mut self, change: Change) -> Vec<Segment> {
         match change {
             Change::Create(membership) => self.membership = membership,
+            // Whoever holds the state drops it.
+            Change::Delete => {}
             Change::Append {
                 vote,
                 first_index,

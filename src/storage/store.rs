@@ -109,9 +109,13 @@ impl Store {
             // to is there, and recovery need not read it.
             let mut changes = vec![reference];
             let last_index = log.state().last_index();
-            store
-                .place(&lock, last_index, |change| changes.push(change.clone()))
-                .await?;
+            let placed = store.place(&lock, last_index, |change| changes.push(change.clone()));
+            if let Err(error) = placed.await {
+                // A checkpoint will save these entries, and after a restart they are served.
+                let entries = &mut log.state.borrow_mut().entries;
+                entries.iter_mut().for_each(Entry::detach);
+                return Err(error);
+            }
             let staged = changes
                 .iter()
                 .map(|change| store.stage(&log, change))
@@ -173,7 +177,7 @@ impl Store {
     pub(super) fn apply(&self, log: &Log, change: Change) -> Vec<u32> {
         let mut state = log.state.borrow_mut();
         match &change {
-            Change::Create(_) | Change::Place { .. } => {}
+            Change::Create(_) | Change::Delete | Change::Place { .. } => {}
             Change::Append { first_index, .. } if *first_index > state.last_index() => {}
             Change::Append { .. } | Change::Install { .. } => log.cache.borrow_mut().invalidate(),
             Change::Expire { .. } => log.cache.borrow_mut().generation += 1,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::error::{Attempt, Result};
+use super::state::Change;
 use super::{DataDir, GroupId, Log, Store};
 use crate::runtime::Opening;
 
@@ -13,16 +14,19 @@ const SHRINK_BYTES: u64 = 32 << 20;
 const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 
 impl Store {
-    /// Deletes a log. The decision must be durable elsewhere: after a crash the log may be
-    /// back, with some of its files gone, and has to be deleted again.
+    /// Deletes a log. The decision must be durable elsewhere: after a crash the log, or
+    /// some of its files, may be back, and it has to be deleted again.
     pub fn delete_log(self: &Rc<Self>, group: GroupId) {
         let log = self.logs.borrow_mut().remove(&group);
         if let Some(log) = &log {
+            self.stage(log, &Change::Delete);
             log.close("the partition has been deleted");
             log.cache.borrow_mut().invalidate();
         }
         let store = self.clone();
         self.env.spawn(async move {
+            // A log that comes back must be whole: a change of shard count writes to it.
+            store.journal.flushed().await;
             let _lock = match &log {
                 Some(log) => Some(log.lock().await),
                 None => None,
