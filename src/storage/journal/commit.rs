@@ -87,6 +87,12 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Whether a commit, whole or not, starts at `position` in `file`.
+    pub fn has_tag(tag: u64, file: &[u8], position: u64) -> bool {
+        let after_checksum = file.get(position as usize + 8..);
+        after_checksum.is_some_and(|bytes| bytes.starts_with(&tag.to_le_bytes()))
+    }
+
     /// The whole commit at `position` in `file`, if there is one.
     pub fn decode(tag: u64, file: &[u8], position: u64) -> Option<Self> {
         let bytes = file.get(position as usize..)?;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::Mark;
-use crate::runtime::{AlignedBuf, Condition, Disk, DiskFile, Env, Opening};
+use crate::runtime::{AlignedBuf, BLOCK_BYTES, Condition, Disk, DiskFile, Env, Opening};
 use crate::storage::error::{Attempt, Result};
 use crate::storage::space::despite_shortage;
 
@@ -149,7 +149,12 @@ impl FileRing {
                         self.dir.join("journal.new"),
                         2 * self.current.borrow().length.get(),
                     );
-                    fill_with_zeros(disk, &draft, length.min(self.file_bytes)).await?;
+                    fill_with_zeros(
+                        disk,
+                        &draft,
+                        length.clamp(BLOCK_BYTES as u64, self.file_bytes),
+                    )
+                    .await?;
                     draft
                 }
             };

@@ -54,20 +54,20 @@ impl<'a> Scanner<'a> {
 
     /// `None` at the end of the journal.
     pub async fn next(&mut self) -> Result<Option<Found>> {
-        let expected = self.end;
+        let (expected, mut remnant) = (self.end, None);
         // What the first whole commit from here on shows:
-        let Some((at, commit)) = self.search().await? else {
+        let Some((at, commit)) = self.search(&mut remnant).await? else {
             // None. Whatever is here was torn by a crash, and never acknowledged. (Or it is a
             // last commit that was damaged before its seal, which looks the same.)
             return Ok(None);
         };
         let cause = |what| {
-            // Unless the lost commit began this file, it began where the last one ended.
-            let moved_on = at.file > expected.file && at.position > 0;
-            let (file, position) = if moved_on {
-                (at.file, 0)
-            } else {
-                (expected.file, expected.position)
+            // If anything in a later file precedes the commit found, the loss starts that file.
+            let moved_on = (at.file, at.position) > (expected.file + 1, 0);
+            let (file, position) = match remnant {
+                Some(remnant) => remnant,
+                None if moved_on => (expected.file + 1, 0),
+                None => (expected.file, expected.position),
             };
             StorageError::damaged(&JournalFile::path(self.dir, file), position, what)
         };
@@ -103,7 +103,8 @@ impl<'a> Scanner<'a> {
         ))
     }
 
-    async fn search(&mut self) -> Result<Option<(Mark, Commit)>> {
+    /// Also notes the file and position of the first unreadable commit that it recognises.
+    async fn search(&mut self, remnant: &mut Option<(u64, u64)>) -> Result<Option<(Mark, Commit)>> {
         let (mut file, mut start, wanted) = (self.end.file, self.end.position, self.end.next);
         while self.numbers.contains(&file) {
             let tag = file_tag(self.secret, file);
@@ -120,6 +121,9 @@ impl<'a> Scanner<'a> {
                         },
                         commit,
                     )));
+                }
+                if Commit::has_tag(tag, contents, position) {
+                    remnant.get_or_insert((file, position));
                 }
             }
             (file, start) = (file + 1, 0);
