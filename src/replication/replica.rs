@@ -174,6 +174,9 @@ impl<M: Machine + ?Sized> Replica<M> {
 
     /// Moves Raft's time on. `election_ticks` comes from the caller so that a seed can fix it.
     pub fn tick(&self, election_ticks: usize) {
+        if self.is_installing() {
+            return;
+        }
         self.drive(|node| {
             node.raft.set_randomized_election_timeout(election_ticks);
             node.tick()
@@ -183,6 +186,9 @@ impl<M: Machine + ?Sized> Replica<M> {
     /// Takes a peer's message. A snapshot goes to [`Self::step_snapshot`] instead.
     pub fn step(&self, message: Message) {
         assert_ne!(message.get_msg_type(), MessageType::MsgSnapshot);
+        if message.get_msg_type() == MessageType::MsgTimeoutNow && self.is_installing() {
+            return;
+        }
         // Raft rejects only messages that it must ignore.
         let _ = self.drive(|node| node.step(message));
     }
@@ -221,7 +227,8 @@ impl<M: Machine + ?Sized> Replica<M> {
         let outcome = action(&mut node);
         let raft_log = &node.raft.raft_log;
         let index = raft_log.committed.min(raft_log.persisted);
-        if index > self.log.applied_index() {
+        // After a snapshot the log is ahead of Raft here, and there may be nothing to apply.
+        if index > raft_log.applied {
             apply_through(&self.log, &mut *self.machine.borrow_mut(), index);
             node.advance_apply_to(index);
             if node.raft.state == StateRole::Leader
@@ -251,6 +258,12 @@ impl<M: Machine + ?Sized> Replica<M> {
             || !raft.msgs.is_empty()
             || node.snap().is_some()
             || (raft.term, raft.vote) != (vote.term, vote.voted_for)
+    }
+
+    /// Whether a snapshot is in the log but not yet durable. The replica must not campaign then:
+    /// Raft would look for the entries that the snapshot replaced, and panic.
+    fn is_installing(&self) -> bool {
+        self.log.applied_index() > self.node.borrow().raft.raft_log.applied
     }
 
     fn is_sole_voter(&self) -> bool {
