@@ -27,5 +27,7 @@ pub mod replication;
 pub mod runtime;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(all(test, feature = "server"))]
+mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;

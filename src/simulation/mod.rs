@@ -1,0 +1,23 @@
+//! A seeded world in which the real storage, replication and partition code runs.
+//!
+//! One thread, one virtual clock and one random generator drive everything, so a seed replays
+//! exactly. A scenario is an async function that [`for_each_seed`] gives a [`World`]. It boots
+//! [`Node`]s, has clients use them, and keeps what they were promised in a [`Ledger`].
+
+mod clients;
+mod disk;
+mod ledger;
+mod network;
+mod node;
+mod process;
+mod reached;
+mod scenarios;
+mod world;
+
+pub use disk::{Kind, Label, Omission, SimulatedDisk};
+pub use ledger::Ledger;
+pub use network::Network;
+pub use node::{Node, Shards};
+pub use process::Process;
+pub use reached::Reached;
+pub use world::{World, for_each_seed};
