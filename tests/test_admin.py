@@ -187,3 +187,17 @@ def test_log_dirs_give_each_partitions_size(broker, client, version):
     assert sizes == {0: 0, 1: pytest.approx(100_000, abs=10_000)}
     [everything] = client.call("DescribeLogDirs", version, topics=None).results
     assert topic in [each.name for each in everything.topics]
+
+
+def test_acl_calls_say_that_security_is_off(client):
+    topics, literal, read, allow = 2, 3, 3, 3
+    rule = {"operation": read, "permission_type": allow}
+    acl = {"resource_type": topics, "resource_name": "t", "resource_pattern_type": literal}
+    acl |= {"principal": "User:a", "host": "*", **rule}
+    search = {"resource_type_filter": topics, "pattern_type_filter": literal, **rule}
+    answers = [
+        client.call("DescribeAcls", 3, **search),
+        *client.call("CreateAcls", 3, creations=[acl]).results,
+        *client.call("DeleteAcls", 3, filters=[search]).filter_results,
+    ]
+    assert [answer.error_code for answer in answers] == [Error.SECURITY_DISABLED] * 3
