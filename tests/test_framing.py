@@ -89,3 +89,16 @@ def test_unknown_tagged_fields_are_skipped(client):
     one_unknown_tag = b"\x01\x63\x03abc"
     client.socket.sendall(framed(request("Metadata", 12, 42, topics=[])[:-1] + one_unknown_tag))
     assert client.read_frame().startswith(struct.pack(">i", 42))
+
+
+def test_a_client_that_expects_another_broker_is_told_to_start_over(client):
+    def error(**expected):
+        software = {"client_software_name": "tests", "client_software_version": "1"}
+        return client.call("ApiVersions", 5, **software, **expected).error_code
+
+    metadata = client.call("Metadata", 12, topics=[])
+    cluster_id, node_id = metadata.cluster_id, metadata.brokers[0].node_id
+    assert error(cluster_id=cluster_id, node_id=node_id) == Error.NONE
+    assert error(cluster_id=cluster_id, node_id=node_id + 1) == Error.REBOOTSTRAP_REQUIRED
+    assert error(cluster_id="another", node_id=node_id) == Error.REBOOTSTRAP_REQUIRED
+    assert error(node_id=node_id) == Error.INVALID_REQUEST

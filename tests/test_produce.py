@@ -196,3 +196,8 @@ def test_producers_on_many_connections_get_distinct_offsets(broker, client, topi
             acknowledged[produced(producer.receive())[0].base_offset] = b"%d" % number
     assert len(acknowledged) == len(producers)
     assert {record.offset: record.value for record in client.scan(topic)} == acknowledged
+
+
+def test_min_insync_replicas_is_capped_at_the_number_of_replicas(client):
+    topic = client.create_topic(configs={"min.insync.replicas": 2})
+    assert client.produce(topic, batch(b"value"), acks=-1).error_code == Error.NONE

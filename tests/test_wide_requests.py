@@ -67,10 +67,12 @@ def test_the_last_mention_of_a_partition_says_what_to_delete(client, topic):
     assert client.bounds(topic) == (0, 1)
 
 
-def test_each_batch_for_a_repeated_partition_is_appended(client, topic):
+def test_only_the_first_batch_for_a_repeated_partition_is_appended(client, topic):
     data = [{"name": topic, "partition_data": [{"index": 1, "records": batch(b"x")}] * REPEATS}]
     [result] = client.call("Produce", 12, acks=-1, topic_data=data).responses
-    assert [each.base_offset for each in result.partition_responses] == list(range(REPEATS))
+    errors = [each.error_code for each in result.partition_responses]
+    assert errors == [Error.NONE] + [Error.INVALID_REQUEST] * (REPEATS - 1)
+    assert client.values(topic, 1) == [b"x"]
 
 
 def test_too_many_topics_at_once_are_refused_whole(client):
