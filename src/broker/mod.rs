@@ -24,7 +24,7 @@ pub use admin::{NewTopic, on_accepted};
 pub use fetch::{FetchLimits, Read};
 pub use memory::Memory;
 pub use partitions::Target;
-pub use produce::{Acks, Appended, Produce};
+pub use produce::{Appended, Produce};
 
 use crate::cluster::Catalog;
 pub use crate::partition::{Fetched, Found, OffsetQuery, PartitionStatus};

@@ -17,14 +17,6 @@ use crate::storage::GroupId;
 const INFLATED_BYTES_FREE: usize = 16 << 20;
 const INFLATION_MAX: usize = 256;
 
-/// Whatever the level, a batch is durable before it is acknowledged or read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    None,
-    Leader,
-    All,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
     pub base_offset: Offset,
@@ -46,13 +38,14 @@ pub struct Produce<'a> {
 }
 
 impl Broker {
-    pub fn produce(self: &Rc<Self>, _acks: Acks, request_bytes: usize) -> Produce<'_> {
+    /// There is no `acks` to choose: a batch is always durable before it is acknowledged or read.
+    pub fn produce(self: &Rc<Self>, batch_count: usize, request_bytes: usize) -> Produce<'_> {
         let inflate_bytes_left =
             (INFLATED_BYTES_FREE + INFLATION_MAX * request_bytes).min(INFLATED_BYTES_MAX);
         Produce {
             broker: self,
             inflate_bytes_left,
-            batches: Vec::new(),
+            batches: Vec::with_capacity(batch_count),
         }
     }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
 use super::translate::{invalid_request, resolve};
-use crate::broker::{Acks, Appended, Broker};
+use crate::broker::{Appended, Broker};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
@@ -33,18 +33,11 @@ pub(super) fn submit(
         topics,
         partitions,
     } = ProduceRequest::decode(call)?;
-    let level = match acks {
-        0 => Some(Acks::None),
-        1 => Some(Acks::Leader),
-        -1 => Some(Acks::All),
-        _ => None,
-    };
-    let acks_are_legal = level.is_some();
     let numbers: SmallVec<[i32; 4]> = partitions.iter().map(|(number, _)| *number).collect();
     let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
 
     let (catalog, mut partitions) = (broker.catalog(), partitions.into_iter());
-    let mut produce = broker.produce(level.unwrap_or(Acks::All), request_bytes);
+    let mut produce = broker.produce(numbers.len(), request_bytes);
     // Each batch costs far more in memory than on the wire, so only real partitions may add up.
     let mut seen = FxHashSet::default();
     let mut is_repeat = |topic: &Topic, number: i32| {
@@ -52,9 +45,9 @@ pub(super) fn submit(
         numbers.len() > 1 && group.is_some_and(|&group| !seen.insert(group))
     };
     for (topic, count) in &topics {
-        let topic = match acks_are_legal {
-            true => resolve(&catalog, topic),
-            false => Err(Refusal::new(
+        let topic = match acks {
+            -1..=1 => resolve(&catalog, topic),
+            _ => Err(Refusal::new(
                 ErrorCode::InvalidRequiredAcks,
                 "acks must be 0, 1 or -1",
             )),
@@ -84,7 +77,9 @@ pub(super) fn submit(
                 Some(refusal) => Err(Close::new(format!("an acks=0 write failed: {refusal}"))),
             };
         }
-        let mut reply = reply_to.writer(64 * topics.len() + 40 * results.len());
+        let refusals = results.iter().filter_map(|result| result.as_ref().err());
+        let message_bytes: usize = refusals.map(|refusal| refusal.message.len()).sum();
+        let mut reply = reply_to.writer(64 * topics.len() + 40 * results.len() + message_bytes);
         let mut results = numbers.iter().zip(&results);
         reply.length(Some(topics.len()));
         for (topic, count) in &topics {
