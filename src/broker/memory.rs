@@ -14,6 +14,8 @@ pub struct Memory {
     pub large_requests: Rc<Budget>,
     /// Replies that are being sent.
     pub replies: Rc<Budget>,
+    /// The native protocol's subscriptions, which count as bookkeeping.
+    pub subscriptions: Rc<Budget>,
 }
 
 impl Memory {
@@ -23,6 +25,7 @@ impl Memory {
             // More would only queue, and lengthen every wait.
             large_requests: Budget::new((shard_bytes * 3 / 16).min(256 << 20)),
             replies: Budget::new(shard_bytes / 8),
+            subscriptions: Budget::new(shard_bytes / 16),
         }
     }
 

@@ -73,6 +73,8 @@ pub struct Catalog {
     by_id: BTreeMap<Uuid, Arc<Topic>>,
     /// Kafka lets no two names differ only in `.` against `_`, which its metrics conflate.
     by_metric_name: BTreeMap<Arc<str>, Arc<Topic>>,
+    /// The start of each run of consecutive group ids in a topic, with that partition's number.
+    by_group: BTreeMap<GroupId, (Arc<Topic>, usize)>,
     partition_count: usize,
 }
 
@@ -114,6 +116,17 @@ impl Catalog {
     pub fn require_id(&self, id: Uuid) -> Result<&Arc<Topic>, Refusal> {
         let unknown = || Refusal::new(ErrorCode::UnknownTopicId, "no topic has this id");
         self.topic_by_id(id).ok_or_else(unknown)
+    }
+
+    /// The topic and the number of the partition that `group` holds.
+    pub fn require_group(&self, group: GroupId) -> Result<(&Arc<Topic>, i32), Refusal> {
+        let run = self.by_group.range(..=group).next_back();
+        let found = run.and_then(|(start, (topic, first))| {
+            let number = first + (group.0 - start.0) as usize;
+            (topic.partitions.get(number) == Some(&group)).then_some((topic, number as i32))
+        });
+        let unknown = || Refusal::new(ErrorCode::UnknownTopicOrPartition, "no such partition");
+        found.ok_or_else(unknown)
     }
 
     /// All topics, in order of name.
@@ -233,6 +246,9 @@ impl Catalog {
             .insert(topic.name.as_str().into(), topic.clone());
         self.by_metric_name
             .insert(metric_name(&topic.name), topic.clone());
+        for (start, number) in run_starts(&topic) {
+            self.by_group.insert(start, (topic.clone(), number));
+        }
         if let Some(replaced) = self.by_id.insert(topic.id, topic) {
             self.partition_count -= replaced.partitions.len();
         }
@@ -243,7 +259,19 @@ impl Catalog {
         self.by_name.remove(topic.name.as_str());
         self.by_metric_name.remove(&metric_name(&topic.name));
         self.by_id.remove(&topic.id);
+        for (start, _) in run_starts(topic) {
+            self.by_group.remove(&start);
+        }
     }
+}
+
+fn run_starts(topic: &Topic) -> impl Iterator<Item = (GroupId, usize)> {
+    let groups = &topic.partitions;
+    let starts_a_run =
+        |&number: &usize| number == 0 || groups[number - 1].0 + 1 != groups[number].0;
+    (0..groups.len())
+        .filter(starts_a_run)
+        .map(|number| (groups[number], number))
 }
 
 fn metric_name(name: &str) -> Arc<str> {
@@ -399,6 +427,10 @@ mod tests {
             }
             let groups: BTreeSet<_> = owners.iter().map(|owner| owner.0).collect();
             prop_assert_eq!(groups.len(), owners.len());
+            for (group, id, number) in owners {
+                let expected = catalog.topic_by_id(id).map(|topic| (topic, number));
+                prop_assert_eq!(catalog.require_group(group).ok(), expected);
+            }
         }
     }
 }

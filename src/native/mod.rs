@@ -7,6 +7,8 @@ mod frame;
 mod handshake;
 mod reply;
 mod request;
+#[cfg(feature = "server")]
+mod server;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +16,8 @@ pub use frame::{Encoder, LENGTH_BYTES, Malformed, split_frame};
 pub use handshake::{ANY_SHARD, Hello, MAGIC, VERSION, Welcome};
 pub use reply::{Ack, Placement, Push, Pushed, Reply, Resolved, Stored};
 pub use request::{Append, ENTRIES_MAX, Request, Subscription};
+#[cfg(feature = "server")]
+pub use server::{peek_hello, serve};
 
 /// Stands for one partition of one topic. A cluster never gives it to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -84,10 +84,29 @@ pub struct Lease {
     amount: usize,
 }
 
+impl Lease {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Whether the budget has room for this share to be `amount`.
+    pub fn could_resize(&self, amount: usize) -> bool {
+        amount <= self.amount + self.budget.available()
+    }
+
+    /// Changes the share at once, past the limit if need be.
+    pub fn resize(&mut self, amount: usize) {
+        let before = std::mem::replace(&mut self.amount, amount);
+        self.budget.used.update(|used| used - before + amount);
+        if amount < before {
+            self.budget.released.notify_in_reverse();
+        }
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.budget.used.update(|used| used - self.amount);
-        self.budget.released.notify_in_reverse();
+        self.resize(0);
     }
 }
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::broker::Broker;
-use crate::kafka;
 use crate::link::{Accepted, Link};
 use crate::runtime::{Mailbox, Meter};
+use crate::{kafka, native};
 
 /// However badly clients behave, each thread logs at most this many complaints a second.
 const COMPLAINTS_PER_SECOND: u32 = 10;
@@ -46,7 +46,16 @@ pub fn start(listener: TcpListener, shards: Arc<[Mailbox]>, connections_max: usi
 fn adopt(broker: &Rc<Broker>, accepted: Accepted) {
     let (broker, mut link) = (broker.clone(), Link::new(broker, accepted));
     broker.clone().spawn(async move {
-        let ending: io::Error = kafka::serve(&broker, &mut link).await;
+        let ending: io::Error = match native::peek_hello(&mut link.inbound).await {
+            Ok(None) => kafka::serve(&broker, &mut link).await,
+            Ok(Some(hello)) => match usize::from(hello.shard) {
+                shard if shard != broker.shard() && shard < broker.shard_count() => {
+                    return hand_over(&broker, link, shard).await;
+                }
+                _ => native::serve(&broker, &mut link, hello).await,
+            },
+            Err(_) => return link.outbound.shut_down(),
+        };
         // Errors of our own making carry a cause. Hanging up is any client's right.
         if matches!(ending.kind(), ErrorKind::InvalidData | ErrorKind::TimedOut)
             && ending.get_ref().is_some()
@@ -57,6 +66,16 @@ fn adopt(broker: &Rc<Broker>, accepted: Accepted) {
             ));
         }
     });
+}
+
+/// Moves a connection to `shard`, which starts again from the bytes that were read here.
+async fn hand_over(broker: &Rc<Broker>, link: Link, shard: usize) {
+    let accepted = link.detach().expect("only a greeting has been read");
+    let arrive = move |broker| {
+        adopt(&broker, accepted);
+        std::future::ready(())
+    };
+    broker.on_shard(shard, arrive).await;
 }
 
 fn complain(complaint: impl Display) {

@@ -33,6 +33,16 @@ impl Broker {
         self.own.is_some()
     }
 
+    /// The most that the process has had resident.
+    pub fn peak_memory_bytes(&self) -> usize {
+        let (process, _) = self.own.as_ref().expect("a broker of our own");
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+        let mut words = status
+            .split_whitespace()
+            .skip_while(|word| *word != "VmHWM:");
+        words.nth(1).unwrap().parse::<usize>().unwrap() << 10
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         if let Some((process, _)) = &mut self.own {

@@ -1,0 +1,229 @@
+//! The broker's end of a native connection.
+//!
+//! One task does it all: it reads requests, pushes to [`subscriptions`], and writes the [`outbox`].
+//! None of these waits for another, except that reading pauses while too much is unanswered or unsent.
+
+mod operations;
+mod outbox;
+mod subscriptions;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use futures::future::{Either, LocalBoxFuture, select};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use self::outbox::Outbox;
+use self::subscriptions::Subscriptions;
+use super::request::kind;
+use super::{Ack, Hello, MAGIC, Reply, Request, VERSION, Welcome};
+use crate::broker::Broker;
+use crate::error::{ErrorCode, Refusal};
+use crate::kafka::Close;
+use crate::link::{Frame, Inbound, Link, Outbound};
+use crate::runtime::Condition;
+
+const PRODUCE_BYTES_MAX: usize = 100 << 20;
+const OTHER_FRAME_BYTES_MAX: usize = 1 << 20;
+
+const UNANSWERED_PRODUCES_MAX: usize = 1024;
+/// Few, because a JoinGroup can hold its memory for minutes.
+const UNANSWERED_GROUP_REQUESTS_MAX: usize = 8;
+
+/// What tracking one batch takes until it is acknowledged, however small the batch.
+const APPEND_BYTES: usize = 256;
+
+type Unanswered<T> = RefCell<FuturesUnordered<LocalBoxFuture<'static, T>>>;
+
+struct Connection<'a> {
+    broker: &'a Rc<Broker>,
+    peer: SocketAddr,
+    /// Each holds its request's memory until the batches are committed.
+    produces: Unanswered<Ack>,
+    group_requests: Unanswered<Result<Reply, Close>>,
+    answered: Condition,
+    subscriptions: Subscriptions,
+    outbox: Outbox,
+}
+
+/// The greeting of a new connection, left unread, or `None` if it speaks another protocol.
+pub async fn peek_hello(inbound: &mut Inbound) -> io::Result<Option<Hello>> {
+    if inbound.peek().await? != MAGIC {
+        return Ok(None);
+    }
+    Ok(Hello::decode(&inbound.peek().await?).ok())
+}
+
+/// Serves the connection whose greeting was `hello` until it ends, and says why it did.
+pub async fn serve(broker: &Rc<Broker>, link: &mut Link, hello: Hello) -> io::Error {
+    link.inbound.skip(Hello::BYTES);
+    let connection = Connection {
+        broker,
+        peer: link.peer,
+        produces: Unanswered::default(),
+        group_requests: Unanswered::default(),
+        answered: Condition::default(),
+        subscriptions: Subscriptions::new(broker),
+        outbox: Outbox::new(broker),
+    };
+    let Err(ending) = connection
+        .run(hello, &mut link.inbound, &link.outbound)
+        .await;
+    link.outbound.shut_down();
+    let produces = connection.produces.take();
+    drop(connection);
+    produces.count().await;
+    ending
+}
+
+impl Connection<'_> {
+    async fn run(
+        &self,
+        hello: Hello,
+        inbound: &mut Inbound,
+        outbound: &Outbound,
+    ) -> io::Result<Infallible> {
+        self.welcome(hello, outbound).await?;
+        let converse = async {
+            let Err(ending) = self.converse(inbound).await;
+            self.wind_down(&ending).await;
+            Err(ending)
+        };
+        let write = self.outbox.send_all(outbound);
+        select(pin!(converse), pin!(write)).await.factor_first().0
+    }
+
+    async fn welcome(&self, hello: Hello, outbound: &Outbound) -> io::Result<()> {
+        let version = hello.common_version();
+        let produce_bytes_max = PRODUCE_BYTES_MAX.min(self.broker.memory().request_bytes_max());
+        let welcome = Welcome {
+            version: version.unwrap_or(VERSION),
+            shard: self.broker.shard() as u16,
+            shard_count: self.broker.shard_count() as u16,
+            produce_bytes_max: produce_bytes_max as u32,
+        };
+        outbound
+            .send(vec![welcome.encode().to_vec().into()])
+            .await?;
+        version.map(drop).ok_or_else(|| {
+            let (oldest, newest) = (hello.version_min, hello.version_max);
+            violation(format_args!(
+                "it speaks versions {oldest} to {newest} of the native protocol, and not {VERSION}"
+            ))
+        })
+    }
+
+    async fn converse(&self, inbound: &mut Inbound) -> io::Result<Infallible> {
+        let mut read = pin!(self.read_requests(inbound));
+        let mut push = pin!(self.subscriptions.push_all(self.broker, &self.outbox));
+        poll_fn(|context| {
+            // Reading comes first, because what it starts wakes nobody until it has been polled.
+            let _: Poll<Infallible> = read.as_mut().poll(context)?;
+            self.collect_acks(context);
+            self.collect_group_replies(context)?;
+            push.as_mut().poll(context).map(Ok)
+        })
+        .await
+    }
+
+    /// Acknowledges the batches that came before the end, and says what the client did wrong.
+    async fn wind_down(&self, ending: &io::Error) {
+        self.group_requests.borrow_mut().clear();
+        let mut produces = self.produces.take();
+        while let Some(ack) = produces.next().await {
+            self.outbox.add(&Reply::Acks(vec![ack]));
+        }
+        if ending.kind() == ErrorKind::InvalidData {
+            let why = Refusal::new(ErrorCode::InvalidRequest, ending.to_string());
+            self.outbox.add(&Reply::Goodbye(why));
+        }
+        self.outbox.sent().await;
+    }
+
+    async fn read_requests(&self, inbound: &mut Inbound) -> io::Result<Infallible> {
+        loop {
+            let room = pin!(self.room_for_a_request());
+            if let Either::Right(_) = select(room, pin!(inbound.closed())).await {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            self.start(inbound.frame(frame_bytes_max).await?).await?;
+        }
+    }
+
+    async fn room_for_a_request(&self) {
+        let has_room = || {
+            self.produces.borrow().len() < UNANSWERED_PRODUCES_MAX
+                && self.group_requests.borrow().len() < UNANSWERED_GROUP_REQUESTS_MAX
+        };
+        self.answered.until(has_room).await;
+        self.outbox.room().await;
+    }
+
+    async fn start(&self, Frame { bytes, mut lease }: Frame) -> io::Result<()> {
+        match Request::decode(bytes).map_err(violation)? {
+            Request::Produce { id, appends } => {
+                lease.resize(lease.amount() + appends.len() * APPEND_BYTES);
+                let ack = operations::produce(self.broker, id, appends).inspect(|_| drop(lease));
+                self.produces.borrow().push(ack.boxed_local());
+            }
+            Request::Group { id, request } => {
+                let reply = operations::ask_group(self.broker.clone(), self.peer, id, request);
+                let reply = reply.inspect(|_| drop(lease));
+                self.group_requests.borrow().push(reply.boxed_local());
+            }
+            Request::Resolve { id, topic } => {
+                self.broker.memory().reply_room().await;
+                let outcome = operations::resolve(self.broker, &topic);
+                self.outbox.add(&Reply::Resolved { id, outcome });
+            }
+            Request::Subscribe(new) => self.subscriptions.add(&new).map_err(violation)?,
+            Request::Unsubscribe(ids) => self.subscriptions.remove(&ids),
+            Request::Credit { bytes } => self.subscriptions.grant(bytes),
+            Request::Ping { id } => self.outbox.add(&Reply::Pong { id }),
+        }
+        Ok(())
+    }
+
+    /// This goes on while a send is stuck, so a client that does not read holds no request's memory.
+    fn collect_acks(&self, context: &mut Context<'_>) {
+        let mut acks = Vec::new();
+        while let Poll::Ready(Some(ack)) = self.produces.borrow_mut().poll_next_unpin(context) {
+            acks.push(ack);
+        }
+        if !acks.is_empty() {
+            self.outbox.add(&Reply::Acks(acks));
+            self.answered.notify();
+        }
+    }
+
+    fn collect_group_replies(&self, context: &mut Context<'_>) -> io::Result<()> {
+        let mut requests = self.group_requests.borrow_mut();
+        while !requests.is_empty()
+            && let Poll::Ready(Some(reply)) = requests.poll_next_unpin(context)
+        {
+            self.outbox.add(&reply.map_err(violation)?);
+            self.answered.notify();
+        }
+        Ok(())
+    }
+}
+
+fn frame_bytes_max(kind: i16) -> Option<usize> {
+    match kind as u16 {
+        kind::PRODUCE => Some(PRODUCE_BYTES_MAX),
+        kind::RESOLVE..=kind::PING => Some(OTHER_FRAME_BYTES_MAX),
+        _ => None,
+    }
+}
+
+fn violation(cause: impl Display) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause.to_string())
+}

@@ -1,0 +1,168 @@
+//! A connection's subscriptions, served by a standing fetch that the client need not ask for.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{Either, select};
+
+use super::outbox::Outbox;
+use crate::broker::{Broker, FetchLimits, Fetched, Read, Target};
+use crate::error::Refusal;
+use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
+use crate::runtime::{Condition, Lease};
+use crate::storage::GroupId;
+
+/// What a subscription takes here and in the fetch that serves it.
+const SUBSCRIPTION_BYTES: usize = 256;
+/// This many come with the connection, so that greedy clients cannot shut modest ones out.
+const SUBSCRIPTIONS_FREE: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TooMany {
+    #[error("a connection may have at most {ENTRIES_MAX} subscriptions")]
+    ForOneConnection,
+    #[error("the broker has no memory left for {0} subscriptions; raise its --memory")]
+    ForTheBudget(usize),
+}
+
+pub struct Subscriptions {
+    /// Where each subscription's next push starts.
+    reads: RefCell<BTreeMap<SubscriptionId, Read>>,
+    lease: RefCell<Lease>,
+    /// Negative after a batch has overdrawn it.
+    credit_bytes: Cell<i64>,
+    /// Set when `reads` has changed under the fetch in progress.
+    is_outdated: Cell<bool>,
+    changed: Condition,
+}
+
+impl Subscriptions {
+    pub fn new(broker: &Broker) -> Self {
+        Self {
+            reads: RefCell::default(),
+            lease: RefCell::new(broker.memory().subscriptions.take(0)),
+            credit_bytes: Cell::new(0),
+            is_outdated: Cell::new(false),
+            changed: Condition::default(),
+        }
+    }
+
+    pub fn add(&self, subscriptions: &[Subscription]) -> Result<(), TooMany> {
+        let reads = subscriptions.iter().map(|subscription| {
+            let read = Read {
+                target: Target {
+                    group: GroupId(subscription.handle.0),
+                    leader_epoch: None,
+                },
+                offset: subscription.offset,
+                max_bytes: subscription.push_bytes_max as usize,
+            };
+            (subscription.id, read)
+        });
+        self.reads.borrow_mut().extend(reads);
+        let count = self.reads.borrow().len();
+        if count > ENTRIES_MAX {
+            Err(TooMany::ForOneConnection)
+        } else if !self.lease.borrow().could_resize(charge_bytes(count)) {
+            Err(TooMany::ForTheBudget(count))
+        } else {
+            self.note_change();
+            Ok(())
+        }
+    }
+
+    pub fn remove(&self, ids: &[SubscriptionId]) {
+        for id in ids {
+            self.reads.borrow_mut().remove(id);
+        }
+        self.note_change();
+    }
+
+    pub fn grant(&self, bytes: u32) {
+        self.credit_bytes
+            .update(|credit| credit.saturating_add(bytes.into()));
+        self.changed.notify();
+    }
+
+    fn note_change(&self) {
+        self.lease
+            .borrow_mut()
+            .resize(charge_bytes(self.reads.borrow().len()));
+        self.is_outdated.set(true);
+        self.changed.notify();
+    }
+
+    pub async fn push_all(&self, broker: &Rc<Broker>, outbox: &Outbox) -> Infallible {
+        // A fetch favours the reads that come first, so that place goes to each in turn.
+        let mut first_id = 0;
+        loop {
+            let can_push = || self.credit_bytes.get() > 0 && !self.reads.borrow().is_empty();
+            self.changed.until(can_push).await;
+            self.is_outdated.set(false);
+            let (ids, reads) = self.in_turn_from(first_id);
+            let limits = FetchLimits {
+                min_bytes: 1,
+                max_bytes: self.credit_bytes.get() as usize,
+                max_wait: Duration::MAX,
+            };
+            let outdated = self.changed.until(|| self.is_outdated.get());
+            let Either::Right((results, _)) =
+                select(pin!(outdated), pin!(broker.fetch(&reads, limits))).await
+            else {
+                continue;
+            };
+            let news = ids.into_iter().zip(results);
+            let pushes = Vec::from_iter(news.filter_map(|(id, result)| self.advance(id, result)));
+            if let Some(first) = pushes.first() {
+                first_id = first.id.wrapping_add(1);
+                outbox.add(&Reply::Pushes(pushes));
+                outbox.sent().await;
+            }
+        }
+    }
+
+    fn in_turn_from(&self, first_id: SubscriptionId) -> (Vec<SubscriptionId>, Vec<Read>) {
+        let reads = self.reads.borrow();
+        let mut lists = (
+            Vec::with_capacity(reads.len()),
+            Vec::with_capacity(reads.len()),
+        );
+        let in_turn = reads.range(first_id..).chain(reads.range(..first_id));
+        lists.extend(in_turn.map(|(&id, &read)| (id, read)));
+        lists
+    }
+
+    /// Moves a subscription past what was read for it, and returns the push, if there is news.
+    fn advance(&self, id: SubscriptionId, result: Result<Fetched, Refusal>) -> Option<Push> {
+        let outcome = match result {
+            Ok(fetched) => {
+                let mut reads = self.reads.borrow_mut();
+                let read = reads
+                    .get_mut(&id)
+                    .filter(|read| read.offset < fetched.next_offset)?;
+                read.offset = fetched.next_offset;
+                let bytes: usize = fetched.batches.iter().map(Bytes::len).sum();
+                self.credit_bytes.update(|credit| credit - bytes as i64);
+                Ok(Pushed {
+                    next_offset: fetched.next_offset,
+                    high_watermark: fetched.high_watermark,
+                    batches: fetched.batches,
+                })
+            }
+            Err(refusal) => {
+                self.remove(&[id]);
+                Err(refusal)
+            }
+        };
+        Some(Push { id, outcome })
+    }
+}
+
+fn charge_bytes(count: usize) -> usize {
+    count.saturating_sub(SUBSCRIPTIONS_FREE) * SUBSCRIPTION_BYTES
+}
