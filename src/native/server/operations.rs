@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
-use crate::broker::{Acks, Appended, Broker};
+use crate::broker::{Appended, Broker};
 use crate::error::Refusal;
 use crate::kafka::{self, Close, Session};
 use crate::native::{
@@ -47,7 +47,10 @@ pub fn produce(
     appends: Vec<Append>,
 ) -> impl Future<Output = Ack> + use<> {
     let request_bytes = appends.iter().map(|append| append.batch.len()).sum();
-    let (catalog, mut produce) = (broker.catalog(), broker.produce(Acks::All, request_bytes));
+    let (catalog, mut produce) = (
+        broker.catalog(),
+        broker.produce(appends.len(), request_bytes),
+    );
     for Append { handle, batch } in appends {
         match catalog.require_group(GroupId(handle.0)) {
             Ok((topic, partition)) => produce.add(topic, partition, batch),
