@@ -3,6 +3,7 @@
 mod kafka;
 mod native;
 mod record;
+mod storage;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -11,6 +12,7 @@ criterion::criterion_group!(
     hot_paths,
     record::benchmarks,
     kafka::benchmarks,
-    native::benchmarks
+    native::benchmarks,
+    storage::benchmarks
 );
 criterion::criterion_main!(hot_paths);

@@ -50,8 +50,8 @@ pub use store::{Append, Store};
 /// The hot paths that benchmarks time.
 #[doc(hidden)]
 pub mod internals {
-    pub use super::index::{Point, last_point};
-    pub use super::journal::CommitBuilder;
+    pub use super::index::{Key, Point, last_point};
+    pub use super::journal::{CommitBuilder, Mark};
     pub use super::state::Change;
 }
 
