@@ -4,14 +4,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::{Label, SimulatedDisk, World};
+use super::{Kind, Label, SimulatedDisk, World};
 use crate::error::Refusal;
 use crate::partition::{Fetched, OffsetQuery, Partition};
 use crate::record::{self, BatchBuilder, Compression, Header, Offset, Sequence};
+use crate::runtime::BLOCK_BYTES;
 use crate::storage::GroupId;
 
 /// The broker sets a batch's offset and epoch, which lie before this byte.
@@ -89,6 +91,10 @@ impl Ledger {
             && offset >= self.may_start.get()
         {
             disk.guarded.borrow_mut().insert(label);
+            let is_segment = |(path, _): &(PathBuf, _)| Kind::of(path) == Kind::Segment;
+            if batch.len() > BLOCK_BYTES && disk.copies(label).iter().all(is_segment) {
+                self.world.reach("a large batch skipped the journal");
+            }
         }
     }
 

@@ -74,6 +74,9 @@ impl SimulatedDisk {
         if self.root.find(path).is_err() {
             self.need_space()?;
             self.set_name(path, Some(inode))?;
+            if Kind::of(path) == Kind::Segment && self.list(path.parent().unwrap())?.len() > 1 {
+                self.world.reach("a log rolled");
+            }
         }
         Ok(())
     }

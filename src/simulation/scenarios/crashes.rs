@@ -1,6 +1,7 @@
 //! Power cuts, `kill -9`, failing calls and a full disk, at any step (invariants 1 and 4).
 
 use std::future::pending;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,6 +37,11 @@ async fn crash_repeatedly(world: Rc<World>, omission: Option<Omission>) -> Rc<Lo
             false => node.cut_power(),
         }
         disk.is_full.set(false);
+        let journals = disk.paths(Kind::Journal);
+        let generation = |path: &PathBuf| path.ancestors().nth(2).map(PathBuf::from);
+        if journals.first().map(generation) != journals.last().map(generation) {
+            world.reach("a change of shard count was interrupted");
+        }
     }
     disk.error_odds.set(None);
     lone.life(live_calmly).await;
@@ -121,6 +127,9 @@ fn whatever_was_acknowledged_or_read_survives_every_crash() {
         "the broker stopped cleanly",
         "a repeat was recognised",
         "a journal file was recycled",
+        "a change of shard count was interrupted",
+        "a large batch skipped the journal",
+        "a log rolled",
         "write Checkpoint",
         "read Segment",
         "remove Segment",

@@ -3,5 +3,6 @@
 mod crashes;
 mod damage;
 mod lone;
+mod memory;
 mod replication;
 mod trio;
