@@ -140,7 +140,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         .log_internal_errors(false)
         .init();
     Ok(server::run(Settings {
-        data_dir: args.data_dir,
+        data_dir: std::path::absolute(args.data_dir)?,
         listen: args.listen,
         advertise: args.advertise,
         cores: args.cores.map(|cores| cores.0),
