@@ -29,9 +29,14 @@ impl Memory {
         }
     }
 
-    /// The part for the journal's batches and the caches. An eighth is left for bookkeeping.
+    /// The part for the journal's batches and the caches.
     pub fn storage_bytes(shard_bytes: usize) -> usize {
         shard_bytes / 2
+    }
+
+    /// The part that a pass of compaction may take while it runs.
+    pub fn compaction_bytes(shard_bytes: usize) -> usize {
+        shard_bytes / 8
     }
 
     /// No larger request is read.

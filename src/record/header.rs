@@ -25,7 +25,7 @@ pub(super) mod at {
 }
 
 pub(super) const MAGIC: u8 = 2;
-const COMPRESSION_MASK: u16 = 0b111;
+pub(super) const COMPRESSION_MASK: u16 = 0b111;
 pub(super) const APPEND_TIME_FLAG: u16 = 1 << 3;
 const TRANSACTIONAL_FLAG: u16 = 1 << 4;
 const CONTROL_FLAG: u16 = 1 << 5;

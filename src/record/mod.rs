@@ -15,6 +15,7 @@ mod scan;
 mod snappy;
 #[cfg(test)]
 mod tests;
+mod thin;
 
 pub use builder::{BatchBuilder, Sequence, resequence};
 pub use check::{Rules, check};
@@ -23,6 +24,7 @@ pub use header::{HEADER_BYTES, Header, batches, crc_matches, stamp};
 pub use ids::{LeaderEpoch, Offset};
 pub use read::{Record, RecordHeader, RecordHeaders, Records, records};
 pub use scan::first_at_or_after;
+pub use thin::Thinned;
 
 use crate::error::{ErrorCode, Refusal};
 

@@ -77,6 +77,14 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// Like `next`, and with the bytes that the record takes in its batch once decompressed.
+    #[inline]
+    pub fn next_stored(&mut self) -> Option<Result<(Record<'a>, &'a [u8]), Refusal>> {
+        let from_start = self.rest;
+        let record = self.next()?;
+        Some(record.map(|record| (record, &from_start[..from_start.len() - self.rest.len()])))
+    }
+
     #[inline]
     fn parse_next(&mut self) -> Option<Record<'a>> {
         let from_start = self.rest;

@@ -48,6 +48,14 @@ impl LogCache {
         self.get(offset).is_none() && !self.loading.contains(&offset)
     }
 
+    /// Forgets the runs that start below `end`, and spares the tail.
+    pub fn invalidate_below(&mut self, end: Offset) {
+        while let Some(run) = self.runs.first_entry().filter(|it| it.get().start < end) {
+            run.remove();
+        }
+        self.generation += 1;
+    }
+
     pub fn invalidate(&mut self) {
         self.runs.clear();
         self.page = None;

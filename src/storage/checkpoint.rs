@@ -96,6 +96,11 @@ impl Checkpoints {
         }
     }
 
+    /// A random number that no client can learn.
+    pub fn secret(&self) -> u64 {
+        self.preamble.secret
+    }
+
     pub fn file_bytes(&self) -> u64 {
         self.file_bytes.get()
     }

@@ -4,13 +4,11 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
-
 use super::entry::Vote;
-use super::error::Result;
+use super::error::{Attempt, Result};
 use super::segment::{ChunkBuilder, Segment};
 use super::state::{Change, Snapshot};
-use super::{Log, Store, WriteLock};
+use super::{Log, Rolling, Store, WriteLock};
 use crate::record::{self, Offset};
 
 pub struct Draft {
@@ -38,17 +36,22 @@ impl Draft {
         self.segments.last().map_or(self.start, |last| last.end)
     }
 
-    /// Durably adds slices of whole, stamped batches.
-    pub async fn append(&mut self, slices: &[Bytes]) -> Result<()> {
+    /// Durably adds slices of whole, stamped batches. A full disk is an error, not a wait.
+    pub async fn append(&mut self, slices: &[impl AsRef<[u8]>]) -> Result<()> {
         let (store, log) = (self.store.clone(), self.log.clone());
         let batches: Vec<_> = slices
             .iter()
-            .flat_map(|slice| record::batches(slice))
+            .flat_map(|slice| record::batches(slice.as_ref()))
             .map(|it| it.1)
             .collect();
+        // How long the writing takes says nothing of the records' age.
+        let rolling = Rolling {
+            age_ms: i64::MAX,
+            ..log.rolling.get()
+        };
         let mut rest = &batches[..];
         while let Some(first) = rest.first() {
-            let segment = store.segment_for(&log, &self.segments, self.end(), first.len());
+            let segment = store.segment_for(rolling, &self.segments, self.end(), first.len());
             let segment = segment.unwrap_or_else(|| {
                 let segment = store.new_segment(&log, self.end());
                 self.files.push(segment.id);
@@ -70,9 +73,37 @@ impl Draft {
                 .iter()
                 .for_each(|batch| builder.push(batch, |_| ()));
             let built = builder.finish(&store.cold_cache.meter);
-            store.write_chunk(&log, &built).await?;
+            let file = store.file_with_room(&log, &built).await?;
+            store.write_to(&file, &log, &built).await?;
             Segment::extend(&mut self.segments, built.chunk);
             rest = &rest[count..];
+        }
+        Ok(())
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    /// Closes the segments, gives them the age of those that they replace, and frees the space
+    /// allocated past their ends.
+    pub(super) async fn seal(&mut self, replaced: &[Segment]) -> Result<()> {
+        for segment in &mut self.segments {
+            let overlaps = |old: &&Segment| old.start < segment.end && segment.start < old.end;
+            let times = replaced
+                .iter()
+                .filter(overlaps)
+                .map(|old| (old.created_ms, old.written_ms));
+            let times = times.reduce(|(created_ms, _), (_, written_ms)| (created_ms, written_ms));
+            (segment.created_ms, segment.written_ms) = times.expect("a source for its batches");
+            segment.sealed = true;
+            let file = self.store.files.get(self.log.group, segment.id).await?;
+            if file.allocated_bytes.replace(segment.bytes) > segment.bytes {
+                file.file
+                    .truncate(segment.bytes)
+                    .await
+                    .trying_to("shrink", &file.path)?;
+            }
         }
         Ok(())
     }
@@ -95,7 +126,7 @@ impl Store {
     /// Starts to catch up with a peer: the draft takes its batches after those applied here.
     pub async fn draft_after_applied(self: &Rc<Self>, log: &Rc<Log>) -> Result<Draft> {
         let lock = log.lock().await;
-        let applied_end = log.state().offset_before(log.applied_index() + 1);
+        let applied_end = log.applied_end();
         self.place_applied(&lock).await?;
         Ok(Draft::new(self, log, applied_end))
     }

@@ -12,7 +12,7 @@ use super::run::{Kind, Place, RUN_HEADER_BYTES, Run, RunHeader};
 use super::segment::Segment;
 use super::{Log, Store};
 use crate::record::{self, Offset};
-use crate::runtime::BLOCK_BYTES;
+use crate::runtime::{AlignedBuf, BLOCK_BYTES};
 
 /// A reader that misses in a segment written this recently asks for a larger tail cache.
 const TAIL_AGE_MS: i64 = 60_000;
@@ -24,10 +24,21 @@ const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whole runs of one segment.
 pub struct Span {
-    segment: u32,
-    positions: Range<u64>,
+    pub segment: u32,
+    pub positions: Range<u64>,
     /// Where the batches before it end, and where the segment's do.
     pub offsets: Range<Offset>,
+}
+
+impl Span {
+    /// The whole blocks around `positions`, and how far into them those start.
+    pub fn blocks(positions: &Range<u64>) -> (usize, Range<u64>) {
+        let (block, lead) = (BLOCK_BYTES as u64, positions.start % BLOCK_BYTES as u64);
+        (
+            lead as usize,
+            positions.start - lead..positions.end.next_multiple_of(block),
+        )
+    }
 }
 
 impl Store {
@@ -120,9 +131,14 @@ impl Store {
     }
 
     async fn read_span(&self, log: &Log, span: Span) -> Result<Vec<Run>> {
-        let mut bytes = self
+        let bytes = self
             .read_bytes(log, span.segment, span.positions.clone())
             .await?;
+        self.check_runs(log, span, bytes)
+    }
+
+    /// The runs in `bytes`, which were read from `span`.
+    pub(super) fn check_runs(&self, log: &Log, span: Span, mut bytes: Bytes) -> Result<Vec<Run>> {
         let mut place = Place {
             group: log.group,
             segment: span.segment,
@@ -152,7 +168,12 @@ impl Store {
         Ok(runs)
     }
 
-    async fn index_page(&self, log: &Log, segment: u32, page: Page) -> Result<Rc<[Point]>> {
+    pub(super) async fn index_page(
+        &self,
+        log: &Log,
+        segment: u32,
+        page: Page,
+    ) -> Result<Rc<[Point]>> {
         let key = (segment, page.position);
         if let Some((_, points)) = log
             .cache
@@ -235,19 +256,26 @@ impl Store {
 
     /// Short if the file is.
     async fn read_bytes(&self, log: &Log, segment: u32, positions: Range<u64>) -> Result<Bytes> {
-        let lead = positions.start % BLOCK_BYTES as u64;
-        let length =
-            (positions.end - positions.start + lead).next_multiple_of(BLOCK_BYTES as u64) as usize;
+        let (lead, blocks) = Span::blocks(&positions);
+        let length = (blocks.end - blocks.start) as usize;
         let _in_flight = self.reads_in_flight.acquire(length).await;
         self.await_cold_room(length).await;
-        let file = self.files.get(log.group, segment).await?;
-        let buffer = file
-            .file
-            .read(positions.start - lead, length)
-            .await
-            .trying_to("read", &file.path)?;
+        let buffer = self.read_blocks(log, segment, blocks).await?;
         let bytes = buffer.freeze_on(&self.cold_cache.meter);
-        Ok(bytes.slice(bytes.len().min(lead as usize)..))
+        Ok(bytes.slice(bytes.len().min(lead)..))
+    }
+
+    pub(super) async fn read_blocks(
+        &self,
+        log: &Log,
+        segment: u32,
+        blocks: Range<u64>,
+    ) -> Result<AlignedBuf> {
+        let file = self.files.get(log.group, segment).await?;
+        let read = file
+            .file
+            .read(blocks.start, (blocks.end - blocks.start) as usize);
+        read.await.trying_to("read", &file.path)
     }
 
     fn damage(&self, place: Place, what: &'static str) -> StorageError {

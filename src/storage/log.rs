@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::cache::LogCache;
+use super::compaction::Setback;
 use super::error::{Result, StorageError};
 use super::state::LogState;
 use super::{Entry, GroupId};
@@ -42,7 +43,9 @@ pub struct Log {
     snapshotter: RefCell<Option<Snapshotter>>,
     /// Why the log is offline or gone.
     closed: RefCell<Option<Arc<str>>>,
-    locked: Cell<bool>,
+    /// While the log is locked: the offset below which the holder leaves the segments alone.
+    locked_from: Cell<Option<Offset>>,
+    pub(super) setback: Cell<Setback>,
     /// Notified when the lock is released, or a cold read ends.
     pub(super) changed: Condition,
 }
@@ -57,7 +60,8 @@ impl Log {
             state: RefCell::new(state),
             cache: RefCell::default(),
             snapshotter: RefCell::default(),
-            locked: Cell::new(false),
+            locked_from: Cell::new(None),
+            setback: Cell::default(),
             changed: Condition::default(),
         })
     }
@@ -127,6 +131,11 @@ impl Log {
         self.applied_index.get()
     }
 
+    /// The offset after the last applied batch.
+    pub(super) fn applied_end(&self) -> Offset {
+        self.state().offset_before(self.applied_index() + 1)
+    }
+
     /// Notes that the state machine has seen the entries up to `index`.
     pub fn set_applied(&self, index: u64) {
         self.applied_index.set(index);
@@ -135,8 +144,24 @@ impl Log {
 
     /// Waits for the sole right to change the log's segments.
     pub async fn lock(self: &Rc<Self>) -> WriteLock {
-        self.changed.until(|| !self.locked.replace(true)).await;
+        self.changed
+            .until(|| self.locked_from.get().is_none())
+            .await;
+        self.locked_from.set(Some(self.last_segment_start()));
         WriteLock(self.clone())
+    }
+
+    /// The offset below which segments may be dropped at once, without waiting for the lock.
+    pub(super) fn unlocked_end(&self) -> Offset {
+        let limit = |from: Offset| from.min(self.last_segment_start());
+        self.locked_from.get().map_or(Offset(i64::MAX), limit)
+    }
+
+    fn last_segment_start(&self) -> Offset {
+        self.state()
+            .segments
+            .last()
+            .map_or(Offset(0), |last| last.start)
     }
 
     pub(super) fn close(&self, why: &str) {
@@ -162,7 +187,7 @@ impl WriteLock {
 
 impl Drop for WriteLock {
     fn drop(&mut self) {
-        self.0.locked.set(false);
+        self.0.locked_from.set(None);
         self.0.changed.notify();
     }
 }

@@ -9,6 +9,7 @@
 
 mod cache;
 mod checkpoint;
+mod compaction;
 mod directory;
 mod draft;
 mod entry;
@@ -35,6 +36,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use compaction::Compaction;
 pub use directory::DataDir;
 pub use draft::Draft;
 pub use entry::{Entry, EntryId, Membership, Payload, Vote};

@@ -8,7 +8,7 @@ use super::files::SegmentFile;
 use super::segment::{BuiltChunk, ChunkBuilder, Segment};
 use super::space::despite_shortage;
 use super::state::Change;
-use super::{Log, Store, WriteLock};
+use super::{Log, Rolling, Store, WriteLock};
 use crate::record::Offset;
 use crate::runtime::BLOCK_BYTES;
 
@@ -59,12 +59,12 @@ impl Store {
     /// The segment that a batch of `bytes` should go to: the last of `segments`, or a new one.
     pub(super) fn segment_for(
         &self,
-        log: &Log,
+        rolling: Rolling,
         segments: &[Segment],
         start: Offset,
         bytes: usize,
     ) -> Option<Segment> {
-        let (rolling, now_ms) = (log.rolling.get(), self.env.clock.unix_ms());
+        let now_ms = self.env.clock.unix_ms();
         let has_room = |last: &&Segment| {
             !last.sealed
                 && last.end <= start
@@ -98,7 +98,8 @@ impl Store {
             .unplaced()
             .find_map(size)
             .filter(|first| first.0 <= through_index)?;
-        let segment = self.segment_for(log, &log.state().segments, start, first_bytes);
+        let segment =
+            self.segment_for(log.rolling.get(), &log.state().segments, start, first_bytes);
         let segment = segment.unwrap_or_else(|| self.new_segment(log, start));
         let room = self.chunk_room(log, &segment);
         let mut plan = Plan {
@@ -132,10 +133,20 @@ impl Store {
         builder.finish(&self.tail_cache.meter)
     }
 
+    /// Waits for room, since the batches have been acknowledged and have nowhere else to go.
+    async fn write_chunk(&self, log: &Log, built: &BuiltChunk) -> Result<()> {
+        let file = despite_shortage(&self.env.clock, || self.file_with_room(log, built)).await?;
+        self.write_to(&file, log, built).await
+    }
+
     /// Makes a chunk durable, and its file's name too if it is the first.
-    pub(super) async fn write_chunk(&self, log: &Log, built: &BuiltChunk) -> Result<()> {
+    pub(super) async fn write_to(
+        &self,
+        file: &SegmentFile,
+        log: &Log,
+        built: &BuiltChunk,
+    ) -> Result<()> {
         let (clock, position) = (&self.env.clock, built.chunk.positions.start);
-        let file = despite_shortage(clock, || self.file_with_room(log, built)).await?;
         file.file
             .write(position, built.bytes.clone())
             .await
@@ -147,7 +158,11 @@ impl Store {
     }
 
     /// Allocating first means that a full disk fails before anything has been written.
-    async fn file_with_room(&self, log: &Log, built: &BuiltChunk) -> Result<Rc<SegmentFile>> {
+    pub(super) async fn file_with_room(
+        &self,
+        log: &Log,
+        built: &BuiltChunk,
+    ) -> Result<Rc<SegmentFile>> {
         log.check_open()?;
         let (segment, positions) = (built.chunk.segment, &built.chunk.positions);
         let file = match positions.start {

@@ -105,7 +105,7 @@ impl Store {
             cold_cache: Pool::new(limits.cold_cache_bytes),
             reads_in_flight: Budget::new(4 * limits.read_bytes),
             chunks_in_flight: Budget::new(8 * limits.chunk_bytes),
-            removing: Budget::new(1),
+            sweeper: Default::default(),
             limits,
         }))
     }

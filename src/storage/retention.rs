@@ -26,22 +26,15 @@ impl Retention {
 
     /// The offset that the log should start at. Only applied records go.
     fn start(&self, log: &Log) -> Offset {
-        let state = log.state();
-        let applied_end = state.offset_before(log.applied_index() + 1);
+        let (state, applied_end) = (log.state(), log.applied_end());
         let mut excess_bytes = self
             .keep_bytes
             .map_or(0, |keep| log.size_bytes().saturating_sub(keep));
         let goes = |segment: &&Segment| {
-            // Records without timestamps are as old as their arrival.
-            let timestamp = if segment.max_timestamp < 0 {
-                segment.written_ms
-            } else {
-                segment.max_timestamp
-            };
             let too_many = segment.bytes <= excess_bytes;
             excess_bytes = excess_bytes.saturating_sub(segment.bytes);
             segment.end <= applied_end
-                && (too_many || segment.end <= self.below || self.has_expired(timestamp))
+                && (too_many || segment.end <= self.below || self.has_expired(segment.latest_ms()))
         };
         let ends = state
             .segments
@@ -77,36 +70,40 @@ impl Retention {
 
     /// Whether [`Store::expire`] has anything to do.
     pub fn is_due(&self, log: &Log) -> bool {
-        self.drops_records(log) || self.concerns_unplaced(log)
+        moves_start(log, self.start(log)) || self.concerns_unplaced(log)
     }
+}
 
-    fn drops_records(&self, log: &Log) -> bool {
-        let (start, state) = (self.start(log), log.state());
-        start > state.start
-            || state
-                .segments
-                .first()
-                .is_some_and(|first| first.end <= start)
-    }
+fn moves_start(log: &Log, start: Offset) -> bool {
+    let state = log.state();
+    start > state.start || state.segments.first().is_some_and(|it| it.end <= start)
 }
 
 impl Store {
     /// Moves the log's start. The files go once that is durable.
     pub async fn expire(self: &Rc<Self>, log: &Rc<Log>, retention: Retention) -> Result<()> {
+        self.expire_without_waiting(log, retention);
         let lock = log.lock().await;
-        // With a full disk, dropping segments must not wait for room to place more.
-        if !retention.drops_records(log) && self.spare_bytes() > 0 {
+        if retention.concerns_unplaced(log) && self.spare_bytes() > 0 {
             self.place_applied(&lock).await?;
         }
         log.check_open()?;
-        if retention.drops_records(log) {
-            self.record(
-                log,
-                Change::Expire {
-                    start: retention.start(log),
-                },
-            );
-        }
+        self.move_start(log, retention.start(log));
         Ok(())
+    }
+
+    /// Does what it can without the log's lock, whose holder may be waiting for the very space
+    /// that this frees.
+    pub fn expire_without_waiting(self: &Rc<Self>, log: &Rc<Log>, retention: Retention) {
+        let limit = log.unlocked_end();
+        if log.check_open().is_ok() && log.state().start <= limit {
+            self.move_start(log, retention.start(log).min(limit));
+        }
+    }
+
+    fn move_start(self: &Rc<Self>, log: &Rc<Log>, start: Offset) {
+        if moves_start(log, start) {
+            self.record(log, Change::Expire { start });
+        }
     }
 }

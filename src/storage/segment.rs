@@ -63,6 +63,20 @@ impl Segment {
         }
     }
 
+    /// The time of a batch here with `timestamp`. One that has none is as old as its arrival.
+    pub fn time_of(&self, timestamp: i64) -> i64 {
+        if timestamp < 0 {
+            self.written_ms
+        } else {
+            timestamp
+        }
+    }
+
+    /// The time of the latest record.
+    pub fn latest_ms(&self) -> i64 {
+        self.time_of(self.max_timestamp)
+    }
+
     /// Adds `chunk` to the last of `segments`, or to a new one.
     pub fn extend(segments: &mut Vec<Self>, chunk: Chunk) {
         if segments.last().is_none_or(|last| last.id != chunk.segment) {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::compaction::Cleaned;
 use super::entry::{Entry, EntryId, Membership, Vote};
 use super::segment::{Chunk, Segment};
 use crate::record::Offset;
@@ -30,6 +31,7 @@ pub struct LogState {
     pub(super) segments: Vec<Segment>,
     /// Above the id of every segment that the log has referred to.
     pub(super) next_segment: u32,
+    pub(super) cleaned: Cleaned,
     /// The state machine as of this index. While one is attached, it is asked instead.
     pub applied: (u64, Bytes),
     /// Why acknowledged entries are missing. Such a log never serves again.
@@ -74,6 +76,13 @@ pub enum Change {
     },
     /// The log is gone. Its files are removed once this is durable.
     Delete,
+    /// Puts `segments` in the place of the `replaced` ones, which are adjacent and reach `end`.
+    Compact {
+        replaced: Vec<u32>,
+        end: Offset,
+        segments: Vec<Segment>,
+        cleaned: Cleaned,
+    },
 }
 
 impl LogState {
@@ -119,7 +128,11 @@ impl LogState {
                 entries,
             } => {
                 let dropped = self.truncate(first_index);
-                self.vote = vote;
+                let commit_index = self.vote.commit_index.max(vote.commit_index);
+                self.vote = Vote {
+                    commit_index,
+                    ..vote
+                };
                 self.end = entries.last().map_or(self.end, Entry::end_offset);
                 self.entries.extend(entries);
                 return dropped;
@@ -140,6 +153,7 @@ impl LogState {
             } => {
                 let dropped = self.cut_segments(keep_below);
                 self.adopt(self.segments.len(), segments);
+                self.cleaned.cut(keep_below);
                 self.entries.clear();
                 (self.vote, self.base, self.placed_index) =
                     (vote, snapshot.last, snapshot.last.index);
@@ -150,13 +164,41 @@ impl LogState {
             }
             Change::Expire { start } => {
                 self.start = self.start.max(start);
+                self.note_committed(start);
                 let expired = self
                     .segments
                     .partition_point(|segment| segment.end <= self.start);
                 return self.segments.drain(..expired).collect();
             }
+            Change::Compact {
+                replaced,
+                end,
+                segments,
+                cleaned,
+            } => {
+                let after = self.segments.partition_point(|segment| segment.end <= end);
+                // What is clean must not grow, also if nothing in it had to be replaced.
+                self.segments[after - 1].sealed = true;
+                let at = after - replaced.len();
+                let dropped: Vec<_> = self.segments.drain(at..after).collect();
+                assert!(
+                    dropped.iter().map(|it| it.id).eq(replaced),
+                    "compacting other segments"
+                );
+                self.adopt(at, segments);
+                self.cleaned = cleaned;
+                self.note_committed(end);
+                return dropped;
+            }
         }
         Vec::new()
+    }
+
+    /// The batches below `offset` are about to go. Only committed ones do, and recovery must know
+    /// that they were, or it would look for them.
+    fn note_committed(&mut self, offset: Offset) {
+        let count = self.entries.partition_point(|entry| entry.offset < offset);
+        self.vote.commit_index = self.vote.commit_index.max(self.base.index + count as u64);
     }
 
     /// Forgets the entries up to `applied_index` that need not be in memory.

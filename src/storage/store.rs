@@ -12,6 +12,7 @@ use super::files::Files;
 use super::journal::{Journal, Sequence};
 use super::space::Space;
 use super::state::{Change, LogState};
+use super::sweep::Sweeper;
 use super::{DataDir, GroupId, Limits, Log, WriteLock};
 use crate::runtime::{Budget, Env};
 
@@ -29,8 +30,7 @@ pub struct Store {
     /// Bytes of cold reads, and of chunks, that may be at the disk at once.
     pub(super) reads_in_flight: Rc<Budget>,
     pub(super) chunks_in_flight: Rc<Budget>,
-    /// Files are removed one at a time.
-    pub(super) removing: Rc<Budget>,
+    pub(super) sweeper: Sweeper,
 }
 
 /// What Raft wants saved: its hard state, and the entries from `first_index` on.
@@ -181,6 +181,7 @@ impl Store {
             Change::Append { first_index, .. } if *first_index > state.last_index() => {}
             Change::Append { .. } | Change::Install { .. } => log.cache.borrow_mut().invalidate(),
             Change::Expire { .. } => log.cache.borrow_mut().generation += 1,
+            Change::Compact { end, .. } => log.cache.borrow_mut().invalidate_below(*end),
         }
         state
             .apply(change)

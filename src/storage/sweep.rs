@@ -1,5 +1,7 @@
 //! Removing files that no log refers to, gently enough not to disturb commits.
 
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +14,18 @@ use crate::runtime::Opening;
 /// A file shrinks by this much at a time, since freeing blocks can keep the device busy.
 const SHRINK_BYTES: u64 = 32 << 20;
 const SHRINK_PAUSE: Duration = Duration::from_millis(5);
+
+/// Files are removed one at a time, by a task that lasts while there are any.
+#[derive(Default)]
+pub struct Sweeper {
+    queue: RefCell<VecDeque<Litter>>,
+    running: Cell<bool>,
+}
+
+enum Litter {
+    Segment(GroupId, u32),
+    Log(GroupId),
+}
 
 impl Store {
     /// Deletes a log. The decision must be durable elsewhere: after a crash the log, or
@@ -31,7 +45,7 @@ impl Store {
                 Some(log) => Some(log.lock().await),
                 None => None,
             };
-            report(store.remove_log_dir(group).await);
+            store.discard([Litter::Log(group)]);
         });
     }
 
@@ -53,13 +67,15 @@ impl Store {
         let (store, group) = (self.clone(), log.group);
         self.env.spawn(async move {
             store.journal.flushed().await;
-            for segment in segments {
-                report(store.remove_segment(group, segment).await);
+            store.discard(segments.into_iter().map(|id| Litter::Segment(group, id)));
+            // A draft does not hold the lock, so it may have outlived its log's directory.
+            if store.log(group).is_none() {
+                store.discard([Litter::Log(group)]);
             }
         });
     }
 
-    /// Removes the segments that a crash left between being dropped and being removed.
+    /// Removes the segments that a crash left: dropped ones, and drafts never adopted.
     pub(super) fn sweep_litter(
         self: Rc<Self>,
         logs: &[Rc<Log>],
@@ -68,29 +84,47 @@ impl Store {
             let state = log.state();
             let mut live: Vec<_> = state.segments.iter().map(|segment| segment.id).collect();
             live.sort_unstable();
-            let has_dropped = live.len() < state.next_segment as usize;
-            (has_dropped && log.check_open().is_ok()).then_some((
-                log.group,
-                live,
-                state.next_segment,
-            ))
+            (state.next_segment > 0).then(|| (log.clone(), live, state.next_segment))
         };
         let logs: Vec<_> = logs.iter().filter_map(as_recovered).collect();
         async move {
-            for (group, live, next_segment) in logs {
+            for (log, live, recovered_next) in logs {
                 self.env.clock.next_turn().await;
-                // Higher ids may be in use again by now. If not, their first use empties them.
-                let litter = |id: &u32| *id < next_segment && live.binary_search(id).is_err();
-                for segment in self
-                    .list_segments(group)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(litter)
-                {
-                    report(self.remove_segment(group, segment).await);
+                if log.check_open().is_err() {
+                    continue;
                 }
+                let mut ids = self.list_segments(log.group).unwrap_or_default();
+                let next = &mut log.state.borrow_mut().next_segment;
+                let reused = recovered_next..*next;
+                ids.retain(|id| !reused.contains(id) && live.binary_search(id).is_err());
+                // No new segment may take the name of a file that is about to go.
+                *next = ids
+                    .iter()
+                    .map(|id| id.saturating_add(1))
+                    .fold(*next, u32::max);
+                self.discard(ids.into_iter().map(|id| Litter::Segment(log.group, id)));
             }
         }
+    }
+
+    fn discard(self: &Rc<Self>, litter: impl IntoIterator<Item = Litter>) {
+        let mut queue = self.sweeper.queue.borrow_mut();
+        queue.extend(litter);
+        if !queue.is_empty() && !self.sweeper.running.replace(true) {
+            self.env.spawn(self.clone().sweep());
+        }
+    }
+
+    async fn sweep(self: Rc<Self>) {
+        let next = || self.sweeper.queue.borrow_mut().pop_front();
+        while let Some(litter) = next() {
+            report(match litter {
+                Litter::Segment(group, segment) => self.remove_segment(group, segment).await,
+                Litter::Log(group) => self.remove_log_dir(group).await,
+            });
+            self.env.clock.next_turn().await;
+        }
+        self.sweeper.running.set(false);
     }
 
     fn list_segments(&self, group: GroupId) -> Result<Vec<u32>> {
@@ -103,7 +137,6 @@ impl Store {
     }
 
     async fn remove_log_dir(&self, group: GroupId) -> Result<()> {
-        drop(self.removing.acquire(1).await);
         for segment in self.list_segments(group)? {
             report(self.remove_segment(group, segment).await);
         }
@@ -116,7 +149,6 @@ impl Store {
     }
 
     async fn remove_segment(&self, group: GroupId, segment: u32) -> Result<()> {
-        let _turn = self.removing.acquire(1).await;
         let (disk, path) = (&self.env.disk, self.dir.segment(group, segment));
         self.files.close(group, segment);
         let file = disk
@@ -131,7 +163,12 @@ impl Store {
         }
         // The last close of a removed file frees its blocks, which must not be this thread's job.
         drop(file);
-        disk.remove_file(&path).await.trying_to("remove", &path)
+        // A read that was under way may have opened it again.
+        self.files.close(group, segment);
+        disk.remove_file(&path).await.trying_to("remove", &path)?;
+        let share = length as f64 / SHRINK_BYTES as f64;
+        self.env.clock.sleep(SHRINK_PAUSE.mul_f64(share)).await;
+        Ok(())
     }
 }
 
