@@ -130,7 +130,9 @@ pub async fn expire(
         true => partition.retention(Some(before_ms), None),
         false => partition.retention(None, Some(world.number(8 << 10..64 << 10))),
     };
-    if retention.is_due(log) {
+    if world.one_in(2) {
+        store.expire_without_waiting(log, retention);
+    } else if retention.is_due(log) {
         store.expire(log, retention).await?;
     }
     let start = partition.log_start();

@@ -94,6 +94,11 @@ impl Log {
         self.state().unplaced().filter_map(size).sum()
     }
 
+    #[cfg(test)]
+    pub fn segment_count(&self) -> usize {
+        self.state().segments.len()
+    }
+
     /// The latest timestamp of the batches around `offsets`, by whole segments.
     pub fn max_timestamp(&self, offsets: Range<Offset>) -> Option<i64> {
         let state = self.state();

@@ -82,9 +82,9 @@ fn moves_start(log: &Log, start: Offset) -> bool {
 impl Store {
     /// Moves the log's start. The files go once that is durable.
     pub async fn expire(self: &Rc<Self>, log: &Rc<Log>, retention: Retention) -> Result<()> {
-        self.expire_without_waiting(log, retention);
         let lock = log.lock().await;
-        if retention.concerns_unplaced(log) && self.spare_bytes() > 0 {
+        // With a full disk, dropping segments must not wait for room to place more.
+        if !moves_start(log, retention.start(log)) && self.spare_bytes() > 0 {
             self.place_applied(&lock).await?;
         }
         log.check_open()?;

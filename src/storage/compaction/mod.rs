@@ -41,7 +41,11 @@ impl Store {
         log.setback.set(Setback::None);
         let pass = Pass::new(self, log, policy, memory_bytes);
         match pass.run(&segments).await {
-            Ok(()) | Err(Halt::Overtaken) => Ok(()),
+            Ok(()) => Ok(()),
+            Err(Halt::Overtaken) => {
+                tracing::debug!("log {}: a pass was overtaken", log.group);
+                Ok(())
+            }
             Err(Halt::Failed(error)) => {
                 let at_ms = self.env.clock.unix_ms();
                 log.setback.set(Setback::Failed { at_ms });

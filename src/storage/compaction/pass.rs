@@ -117,6 +117,7 @@ impl<'a> Pass<'a> {
                     return Ok(false);
                 }
                 if !self.sieve.survey(batch, &mut self.bench).await? {
+                    tracing::debug!("log {}: the keys did not fit in one pass", log.group);
                     return Ok(false);
                 }
                 self.breathe(header.size()).await;
