@@ -14,7 +14,7 @@ pub struct Memory {
     pub large_requests: Rc<Budget>,
     /// Replies that are being sent.
     pub replies: Rc<Budget>,
-    /// The native protocol's subscriptions, which count as bookkeeping.
+    /// The native protocol's subscriptions.
     pub subscriptions: Rc<Budget>,
 }
 
@@ -36,7 +36,7 @@ impl Memory {
 
     /// The part that a pass of compaction may take while it runs.
     pub fn compaction_bytes(shard_bytes: usize) -> usize {
-        shard_bytes / 8
+        shard_bytes / 16
     }
 
     /// No larger request is read.
