@@ -9,7 +9,7 @@ use super::meter::{Count, record};
 use super::payload::Stamp;
 use super::topics::Topic;
 use super::worker::{Worker, lock};
-use crate::client::{Batch, Client, Consumer, ConsumerOptions, OutOfRange, Seek};
+use crate::client::{Batch, Client, Consumer, ConsumerOptions, OutOfRange};
 use crate::record::Offset;
 
 pub struct Reader {
@@ -20,7 +20,8 @@ pub struct Reader {
     partitions: Range<usize>,
 }
 
-pub async fn connect(worker: &Worker, client: &Client) -> Result<Vec<Reader>> {
+/// They connect when they first read.
+pub fn prepare(worker: &Worker, client: &Client) -> Vec<Reader> {
     let workload = &worker.shared.workload;
     let options = ConsumerOptions {
         partition_bytes_max: workload.fetch_bytes,
@@ -35,21 +36,17 @@ pub async fn connect(worker: &Worker, client: &Client) -> Result<Vec<Reader>> {
             .contents
             .len();
         let edge = |member: usize| member * count / workload.consumers;
-        let mut reader = Reader {
+        let reader = Reader {
             worker: worker.clone(),
             consumer: client.consumer(options.clone()),
             ledger,
             partitions: edge(member)..edge(member + 1),
         };
-        // Others must not fetch ahead of the time when their reading is measured.
-        if !workload.is_replay() && workload.backlog_bytes == 0 {
-            reader.assign(|contents| contents.end).await?;
-        }
         if !reader.partitions.is_empty() {
             readers.push(reader);
         }
     }
-    Ok(readers)
+    readers
 }
 
 impl Reader {
@@ -60,8 +57,8 @@ impl Reader {
         }
         if shared.workload.backlog_bytes > 0 {
             shared.clock.sleep_until(shared.window().start).await;
-            self.assign(|contents| contents.end).await?;
         }
+        self.assign(|contents| contents.end);
         let mut stamps = Vec::new();
         loop {
             let batch = self.consumer.recv().await?;
@@ -74,19 +71,12 @@ impl Reader {
         &worker.shared.topics[self.ledger / worker.shared.workload.subscriptions]
     }
 
-    async fn assign(&mut self, position: fn(&Range<Offset>) -> Offset) -> Result<()> {
-        let worker = self.worker.clone();
-        let topic = self.topic(&worker);
-        let mut first = self.partitions.start as i32;
-        let contents = &topic.contents[self.partitions.clone()];
-        for alike in contents.chunk_by(|a, b| position(a) == position(b)) {
-            let partitions = first..first + alike.len() as i32;
-            first = partitions.end;
-            self.consumer
-                .assign(&topic.name, partitions, Seek::Offset(position(&alike[0])))
-                .await?;
+    fn assign(&mut self, position: fn(&Range<Offset>) -> Offset) {
+        let topic = self.topic(&self.worker);
+        for partition in self.partitions.clone() {
+            let offset = position(&topic.contents[partition]);
+            self.consumer.seek(&topic.name, partition as i32, offset);
         }
-        Ok(())
     }
 
     /// Times a batch's records from their stamps, and enters them in the ledger.
@@ -127,60 +117,44 @@ impl Reader {
         Ok(())
     }
 
-    /// Reads each partition from start to end, again and again. Whoever wrote the records, their
+    /// Reads its partitions from start to end, again and again. Whoever wrote the records, their
     /// offsets must run on without a gap.
     async fn replay(mut self) -> Result<()> {
         let worker = self.worker.clone();
-        let (shared, topic) = (&worker.shared, self.topic(&worker));
-        let passes = shared.workload.passes.unwrap_or(u64::MAX);
-        self.assign(|contents| contents.start).await?;
-        let mut progress: Vec<_> = topic
-            .contents
-            .iter()
-            .map(|range| (range.start, passes))
-            .collect();
-        let mut reading = self.partitions.len();
-        for partition in self
-            .partitions
-            .clone()
-            .filter(|&index| topic.contents[index].is_empty())
-        {
-            self.consumer.unassign(&topic.name, partition as i32);
-            reading -= 1;
+        let (shared, contents) = (&worker.shared, &self.topic(&worker).contents);
+        let mine = &contents[self.partitions.clone()];
+        let filled = mine.iter().filter(|range| !range.is_empty()).count();
+        if filled == 0 {
+            return Ok(());
         }
-        while reading > 0 {
-            let batch = self.consumer.recv().await?;
-            let partition = batch.partition();
-            let contents = &topic.contents[partition as usize];
-            let (expected, passes_left) = &mut progress[partition as usize];
-            let (count, faults) = follow(&batch, expected)?;
-            {
-                let mut meter = worker.meter();
-                meter
-                    .consumed
-                    .count(count, shared.clock.now_ns(), &shared.window());
-                meter.faults += faults;
-            }
-            if batch.next_offset() >= contents.end {
-                (*expected, *passes_left) = (contents.start, *passes_left - 1);
-                if *passes_left > 0 {
-                    let start = Seek::Offset(contents.start);
-                    self.consumer
-                        .assign(&topic.name, [partition], start)
-                        .await?;
-                } else {
-                    self.consumer.unassign(&topic.name, partition);
-                    reading -= 1;
+        for _ in 0..shared.workload.passes.unwrap_or(u64::MAX) {
+            // All go back together, since every seek discards what the client has read ahead.
+            self.assign(|contents| contents.start);
+            let mut positions: Vec<_> = contents.iter().map(|range| range.start).collect();
+            let mut reading = filled;
+            while reading > 0 {
+                let batch = self.consumer.recv().await?;
+                let partition = batch.partition() as usize;
+                let (position, end) = (&mut positions[partition], contents[partition].end);
+                reading -= usize::from(*position < end && end <= batch.next_offset());
+                let (count, faults) = follow(&batch, *position)?;
+                *position = batch.next_offset();
+                {
+                    let mut meter = worker.meter();
+                    meter
+                        .consumed
+                        .count(count, shared.clock.now_ns(), &shared.window());
+                    meter.faults += faults;
                 }
+                tokio::task::consume_budget().await;
             }
-            tokio::task::consume_budget().await;
         }
         Ok(())
     }
 }
 
 /// Counts a batch's records, and checks that their offsets go on from `expected`.
-fn follow(batch: &Batch, expected: &mut Offset) -> Result<(Count, Faults)> {
+fn follow(batch: &Batch, mut expected: Offset) -> Result<(Count, Faults)> {
     let (mut count, mut faults) = (
         Count {
             batches: 1,
@@ -192,8 +166,8 @@ fn follow(batch: &Batch, expected: &mut Offset) -> Result<(Count, Faults)> {
         let record = record?;
         count.records += 1;
         count.bytes += record.value.map_or(0, <[u8]>::len) as u64;
-        match u64::try_from(record.offset - *expected) {
-            Ok(skipped) => (faults.lost, *expected) = (faults.lost + skipped, record.offset + 1),
+        match u64::try_from(record.offset - expected) {
+            Ok(skipped) => (faults.lost, expected) = (faults.lost + skipped, record.offset + 1),
             Err(_) => faults.repeated += 1,
         }
     }

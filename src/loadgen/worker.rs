@@ -119,14 +119,12 @@ impl Worker {
         let mut producers = (Producers::connect(&self, &client, payloads).await)
             .context("cannot start the producers")?;
         producers.write_backlog().await?;
-        let readers =
-            (consumers::connect(&self, &client).await).context("cannot start the consumers")?;
         self.tell(Event::Ready);
         self.clone().reach(Phase::Running).await;
 
         tokio::task::spawn_local(self.clone().report_usage());
         let mut reading = JoinSet::new();
-        for reader in readers {
+        for reader in consumers::prepare(&self, &client) {
             reading.spawn_local(reader.read());
         }
         let reading = async {
