@@ -1,0 +1,61 @@
+"""The brokers as the comparison runs them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from brokers import JVM_PRODUCTION, Kafka, Leat, Settings, leat_binary
+
+TIDY_SECONDS_MAX = 60
+
+
+class ReleaseLeat(Leat):
+    binary = leat_binary("release")
+
+    def journal_files(self) -> list[int]:
+        """Their numbers, which rise as the journal's ring turns."""
+        return sorted(int(path.stem) for path in self.data_dir.glob("shards/*/0/*.journal"))
+
+
+class TunedKafka(Kafka):
+    """Kafka set up for one core, and for being paused while Leat is measured."""
+
+    jvm_options = f"{JVM_PRODUCTION} -Xms2G -Xmx2G -XX:+AlwaysPreTouch"
+
+    def __init__(self, directory: Path, core: int, overrides: Settings) -> None:
+        settings = {
+            "num.network.threads": 1,
+            "num.io.threads": 8,
+            # Let the kernel size the sockets' buffers, as it does Leat's.
+            "socket.send.buffer.bytes": -1,
+            "socket.receive.buffer.bytes": -1,
+            # A pause must not look like a failure.
+            "broker.session.timeout.ms": 86_400_000,
+            # No run inherits the housekeeping of the one before, or waits for a timer.
+            "log.initial.task.delay.ms": 100,
+            "log.segment.delete.delay.ms": 100,
+            "log.cleaner.backoff.ms": 500,
+            **overrides,
+        }
+        super().__init__(directory, cores=[core], settings=settings)
+
+    def pause(self) -> None:
+        os.kill(self.pid, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        os.kill(self.pid, signal.SIGCONT)
+
+    def await_removal(self, topic: str) -> None:
+        deadline = time.monotonic() + TIDY_SECONDS_MAX
+        while any(self.data_dir.glob(f"{topic}-*")):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"Kafka did not remove the files of {topic}")
+            time.sleep(0.05)
+
+    def evict(self, topic: str) -> None:
+        """Drops a topic from the page cache."""
+        os.sync()
+        for segment in self.data_dir.glob(f"{topic}-*/*.log"):
+            with segment.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,263 @@
+"""The test rig: brokers on one core, load on another, taking turns."""
+
+import contextlib
+import dataclasses
+import datetime
+import itertools
+import json
+import os
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import results
+from brokers import ROOT, Broker, Settings
+from ceilings import Ceilings
+from contenders import ReleaseLeat, TunedKafka
+from plan import Plan
+from results import KAFKA, MACHINE, NATIVE, SYNC, Figures, Result, Runs
+from usage import Usage
+
+WORKLOADS = ROOT / "perf" / "workloads"
+MIB = 1 << 20
+JIT_SLICE_SECONDS = 4
+# Kafka is warm when two slices in a row beat the best one before them by less than this.
+JIT_GAIN = 1.03
+
+
+@dataclasses.dataclass
+class Run:
+    """One run of `leat bench`, and what it cost the broker."""
+
+    result: Any
+    usage: Usage
+    journal_laps: float | None
+
+    def cpu_seconds(self) -> float:
+        start = self.result["started_unix_ms"] / 1000
+        return self.usage.cpu_seconds_between(start, start + self.result["seconds"])
+
+    def flow(self) -> Any:
+        return self.result["produced"] or self.result["consumed"]
+
+
+class Rig:
+    """Starts each broker when it is first needed, and keeps it, warm, for later rows."""
+
+    def __init__(
+        self, directory: Path, plan: Plan, results_dir: Path, kafka_settings: Settings
+    ) -> None:
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) < 2:
+            raise SystemExit("the comparison needs two cores: one for the broker, one for the load")
+        self.broker_core, self.load_core = cores[0], cores[-1]
+        # Shared with the load on a machine of two cores.
+        self.second_core = cores[1]
+        os.sched_setaffinity(0, [self.load_core])
+        self.directory, self.plan, self.results_dir = directory, plan, results_dir
+        self._kafka_settings = kafka_settings
+        self.kafka_footprint: Figures = {}
+        self._numbers = itertools.count()
+        self._leat: ReleaseLeat | None = None
+        self._kafka: TunedKafka | None = None
+        self._warm: set[str] = set()
+        self._ceilings: Runs = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for broker in filter(None, (self._leat, self._kafka)):
+            broker.kill()
+            shutil.rmtree(broker.directory)
+        self._leat = self._kafka = None
+        self._warm.clear()
+
+    def measure(self, row: str, measure: Callable[[Self], Runs]) -> Result:
+        return Result(row, self._setting(), measure(self))
+
+    def alternate(self, columns: Mapping[str, Callable[[], Figures]], repeats: int = 0) -> Runs:
+        """Runs the columns in turn, starting each round with the next one."""
+        runs: Runs = {name: {} for name in columns}
+        names = list(columns)
+        for repeat in range(repeats or self.plan.repeats):
+            for name in names[repeat % len(names) :] + names[: repeat % len(names)]:
+                figures = columns[name]()
+                results.add(runs, name, figures)
+                shown = "; ".join(f"{key} {value:.4g}" for key, value in figures.items())
+                print(f"  {name}: {shown}", flush=True)
+        return runs
+
+    def ceilings(self, *names: str) -> Runs:
+        """Each is measured once for all the rows of one comparison."""
+        file_bytes = int(self.plan.bulk_gb * 1000 / 4) * MIB
+        seconds = self.plan.seconds / 3
+        probes = Ceilings(self.directory, self.broker_core, seconds, file_bytes).probes()
+        self._pause_kafka()
+        for name in names:
+            if name not in self._ceilings.get(MACHINE, {}):
+                for _ in range(self.plan.repeats):
+                    results.add(self._ceilings, MACHINE, {name: probes[name]()})
+                print(f"  {name}: {self._ceilings[MACHINE][name]}", flush=True)
+        return {MACHINE: {name: self._ceilings[MACHINE][name] for name in names}}
+
+    def new_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> ReleaseLeat:
+        """One that is not yet started."""
+        self._pause_kafka()
+        settings = {"memory": f"{memory_mib or self.plan.memory_mib}MiB"}
+        directory = self.directory / f"leat-{next(self._numbers)}"
+        return ReleaseLeat(directory, cores=cores or [self.broker_core], settings=settings)
+
+    @contextlib.contextmanager
+    def own_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> Iterator[ReleaseLeat]:
+        """A running Leat with other settings than the shared one's."""
+        with self.new_leat(memory_mib, cores) as leat:
+            self._grow_journal(leat)
+            yield leat
+        shutil.rmtree(leat.directory)
+
+    def broker(self, who: str) -> Broker:
+        """The shared broker of a column, with the other one out of its way."""
+        if who in (KAFKA, SYNC):
+            self._kafka = self._kafka or self._start_kafka()
+            self._kafka.resume()
+            return self._kafka
+        self._pause_kafka()
+        if self._leat is None:
+            self._leat = self.new_leat().start()
+            self._grow_journal(self._leat)
+        return self._leat
+
+    def warm_kafka(self, workload: str, *flags: object) -> None:
+        """Runs a workload until the JIT compiler has no more to give."""
+        if workload in self._warm:
+            return
+        self._warm.add(workload)
+        rates: list[float] = []
+        deadline = time.monotonic() + self.plan.jit_seconds
+        while time.monotonic() < deadline:
+            if len(rates) > 3 and max(rates[-2:]) < JIT_GAIN * max(rates[:-2]):
+                break
+            seconds = min(JIT_SLICE_SECONDS, self.plan.jit_seconds)
+            run = self.bench(KAFKA, workload, *flags, seconds=seconds)
+            rates.append(round(run.flow()["records_per_second"]))
+        print(f"  warming Kafka with {workload}: {rates} records/s", flush=True)
+
+    def leat(self, broker: Broker, *words: object, stdin: str = "") -> str:
+        """Runs one of Leat's client commands against either broker."""
+        command = [str(ReleaseLeat.binary), *map(str, words), "--broker", broker.address]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(command)}\n{done.stderr}{broker.log()[-2000:]}")
+        return done.stdout
+
+    @contextlib.contextmanager
+    def topic(self, who: str, on: Broker | None = None, name: str = "") -> Iterator[str]:
+        """A name for a topic that the block creates. It is gone, files and all, afterwards."""
+        name = name or f"topic{next(self._numbers)}"
+        yield name
+        broker = on or self.broker(who)
+        self.leat(broker, "topic", "delete", name)
+        if isinstance(broker, TunedKafka):
+            broker.await_removal(name)
+        os.sync()
+
+    def bench(
+        self,
+        who: str,
+        workload: str | None,
+        *flags: object,
+        seconds: float = 0,
+        on: Broker | None = None,
+        topic: str = "",
+        to_disk: bool = False,
+    ) -> Run:
+        """Runs `leat bench`, in a topic of its own unless one is given.
+
+        With `to_disk`, the run lasts until its `--total` or `--passes`, and its usage includes
+        the write-back that it leaves to the kernel.
+        """
+        broker = on or self.broker(who)
+        words = ["--protocol", "native" if who == NATIVE else "kafka", "--json", *flags]
+        words += ["--workload", WORKLOADS / f"{workload}.yaml"] if workload else []
+        words += ["--topic-config", "flush.messages=1"] if who == SYNC else []
+        window = (3600, 0) if to_disk else (seconds or self.plan.seconds, self.plan.warmup_seconds)
+        words += [
+            "--duration",
+            f"{window[0] * 1000:.0f}ms",
+            "--warmup",
+            f"{window[1] * 1000:.0f}ms",
+        ]
+        with contextlib.nullcontext(topic) if topic else self.topic(who, on) as name:
+            files = broker.journal_files() if isinstance(broker, ReleaseLeat) else []
+            with Usage(broker.pid) as usage:
+                output = self.leat(broker, "bench", *words, "--topic", name, "--keep-topics")
+                if to_disk:
+                    os.sync()
+            laps = None
+            if files and isinstance(broker, ReleaseLeat):
+                after = broker.journal_files()
+                laps = (after[-1] - files[-1]) / max(len(files), len(after))
+        return Run(json.loads(output), usage, laps)
+
+    def _grow_journal(self, leat: ReleaseLeat) -> None:
+        """A new broker is still making its journal's files, which a long-running one is not."""
+        small_batches = ("--rate", "max", "--batch-size", "8KiB", "--partitions", 64)
+        total = ("--total", leat.settings["memory"], "--consumers", 0)
+        self.bench(results.LEAT, None, *small_batches, *total, on=leat, to_disk=True)
+
+    def _start_kafka(self) -> TunedKafka:
+        self._touch_memory()
+        directory = self.directory / f"kafka-{next(self._numbers)}"
+        kafka = TunedKafka(directory, self.broker_core, self._kafka_settings)
+        kafka.command()  # Formats the data directory, which is no part of a start.
+        started = time.monotonic()
+        kafka.start()
+        self.kafka_footprint = footprint(kafka, time.monotonic() - started)
+        return kafka
+
+    def _pause_kafka(self) -> None:
+        if self._kafka:
+            self._kafka.pause()
+
+    def _touch_memory(self) -> None:
+        """A virtual machine's memory is slow on first use, which would hurt Kafka's page cache."""
+        path, block = self.directory / "touch", bytes(MIB)
+        with path.open("wb") as file:
+            for _ in range(int(self.plan.bulk_gb * 1000) + 3000):
+                file.write(block)
+        path.unlink()
+
+    def _setting(self) -> dict[str, str]:
+        def first_line(*command: str | Path) -> str:
+            return subprocess.check_output(command, text=True, cwd=ROOT).splitlines()[0]
+
+        cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0]
+        memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
+        file_system = first_line("findmnt", "-no", "FSTYPE", "--target", self.directory)
+        [jar] = Path(first_line(ROOT / "scripts/fetch-kafka")).glob("kafka-clients-*.jar")
+        plan = dataclasses.asdict(self.plan).items()
+        options = [f"`--{name.replace('_', '-')} {value:g}`" for name, value in plan]
+        options += [f"`--kafka {name}={value}`" for name, value in self._kafka_settings.items()]
+        return {
+            "Date": datetime.date.today().isoformat(),
+            "Machine": f"{os.cpu_count()} cores ({cpu.partition(': ')[2] or platform.machine()}), "
+            f"{memory_gib:.0f} GiB, {file_system}, Linux {platform.release().partition('-')[0]}",
+            "Versions": f"{first_line(ReleaseLeat.binary, '--version')}, "
+            f"Kafka {jar.stem.removeprefix('kafka-clients-')} on {first_line('java', '--version')}",
+            "Options": " ".join(options),
+        }
+
+
+READY, RESIDENT = "ready after, ms", "resident memory, MiB"
+
+
+def footprint(broker: Broker, ready_seconds: float) -> Figures:
+    return {READY: ready_seconds * 1000, RESIDENT: broker.memory_bytes() / MIB}

@@ -1,0 +1,24 @@
+"""The rows of the comparison, in the order in which they run and are shown."""
+
+from rows import latency, reading, scale, services, throughput, tools
+from rows.row import Row
+
+ROWS: dict[str, Row] = {
+    "footprint": scale.FOOTPRINT,
+    "small": throughput.SMALL,
+    "ping": latency.PING,
+    "keyed": throughput.KEYED,
+    "steady": latency.STEADY,
+    "bulk": throughput.BULK,
+    "read": reading.READ,
+    "native": throughput.NATIVE_ROW,
+    "backlog": reading.BACKLOG,
+    "retention": latency.RETENTION,
+    "wide": scale.WIDE,
+    "shards": scale.SHARDS,
+    "sweep": latency.SWEEP,
+    "commits": services.COMMITS,
+    "settle": services.SETTLE,
+    "compaction": services.COMPACTION,
+    "tools": tools.TOOLS,
+}

@@ -1,0 +1,118 @@
+"""The rows that read old data."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+
+from ceilings import DISK_READ, LOOPBACK
+from contenders import TunedKafka
+from results import BANDWIDTH, KAFKA, LEAT, MACHINE, NATIVE, PRODUCE_P99, Figures, Result, Runs
+from rig import Rig
+from rows.latency import UNDISTURBED, steady_rate
+from rows.row import (
+    Row,
+    Verdict,
+    at_least,
+    at_most,
+    by_byte,
+    by_latency,
+    resident_share,
+    within_budget,
+)
+
+READERS = (LEAT, NATIVE, KAFKA)
+DRAINING, DRAIN_RATE = "Leat, draining", "backlog drained, MB/s"
+REPLAY = ("--producers", 0)
+
+
+@contextlib.contextmanager
+def filled(rig: Rig, total_bytes: int) -> Iterator[dict[str, str]]:
+    """A topic of full batches on each broker, by column."""
+    with rig.topic(LEAT) as ours, rig.topic(KAFKA) as theirs:
+        topics = {LEAT: ours, NATIVE: ours, KAFKA: theirs}
+        for who in (KAFKA, LEAT):
+            rig.bench(who, "read", "--total", total_bytes, topic=topics[who], to_disk=True)
+        yield topics
+
+
+def cached_bytes(rig: Rig) -> int:
+    """Well within Leat's cache."""
+    return (rig.plan.memory_mib << 20) // 5
+
+
+def measure_read(rig: Rig) -> Runs:
+    def cached(who: str) -> Figures:
+        run = rig.bench(who, None, *REPLAY, topic=topics[who], seconds=rig.plan.seconds / 2)
+        return by_byte(run, run.cpu_seconds())
+
+    def cold(who: str) -> Figures:
+        broker = rig.broker(who)
+        if isinstance(broker, TunedKafka):
+            broker.evict(topics[who])
+        else:
+            broker.stop()
+            broker.start()
+        run = rig.bench(who, None, *REPLAY, "--passes", 1, topic=topics[who], to_disk=True)
+        return by_byte(run, run.cpu_seconds())
+
+    rig.warm_kafka("small")
+    with filled(rig, cached_bytes(rig)) as topics:
+        rig.bench(KAFKA, None, *REPLAY, topic=topics[KAFKA], seconds=rig.plan.jit_seconds / 6)
+        runs = rig.alternate({f"{who}, cached": partial(cached, who) for who in READERS})
+    with filled(rig, int(rig.plan.bulk_gb * 1e9 / 2)) as topics:
+        runs |= rig.alternate({f"{who}, cold": partial(cold, who) for who in READERS})
+    return runs | rig.ceilings(LOOPBACK, DISK_READ)
+
+
+def judge_read(result: Result) -> Iterator[Verdict]:
+    loopback, disk = result.median(MACHINE, LOOPBACK), result.median(MACHINE, DISK_READ)
+    cached, cold = (result.median(f"{LEAT}, {kind}", BANDWIDTH) for kind in ("cached", "cold"))
+    yield at_least("cached, of loopback,", 100 * cached / loopback, 85, "%")
+    yield at_least(
+        "cold, of the lesser of disk and loopback,", 100 * cold / min(disk, loopback), 70, "%"
+    )
+    native = result.ratio(BANDWIDTH, f"{NATIVE}, cached", f"{LEAT}, cached")
+    yield at_least("native cached rate against Kafka's protocol", native, 1)
+
+
+READ = Row(
+    "One consumer fetches 1 MB batches from 8 partitions and checks their CRCs: from memory, and "
+    "then from disk only.",
+    measure_read,
+    judge_read,
+)
+
+
+def measure_backlog(rig: Rig) -> Runs:
+    rate, memory_mib = ("--rate", steady_rate(rig)), rig.plan.backlog_memory_mib
+
+    def draining() -> Figures:
+        run = rig.bench(LEAT, "backlog", *rate, "--backlog", f"{10 * memory_mib}MiB", on=leat)
+        drain = run.result["drain"]
+        return {
+            DRAIN_RATE: drain["bytes_per_second"] / 1e6,
+            PRODUCE_P99: drain["produce"]["p99_ms"],
+            **resident_share(leat),
+        }
+
+    def undisturbed() -> Figures:
+        return {PRODUCE_P99: by_latency(rig.bench(LEAT, "steady", *rate, on=leat))[PRODUCE_P99]}
+
+    with rig.own_leat(memory_mib) as leat:
+        runs = rig.alternate({DRAINING: draining, UNDISTURBED: undisturbed})
+    return runs | rig.ceilings(DISK_READ)
+
+
+def judge_backlog(result: Result) -> Iterator[Verdict]:
+    share = 100 * result.median(DRAINING, DRAIN_RATE) / result.median(MACHINE, DISK_READ)
+    yield at_least("drain rate, of the disk's,", share, 50, "%")
+    yield at_most("produce p99 against steady", result.ratio(PRODUCE_P99, DRAINING, UNDISTURBED), 2)
+    yield within_budget(result, DRAINING)
+
+
+BACKLOG = Row(
+    "steady, while its consumers drain a backlog of ten times the memory budget. The latency is "
+    "that of the time in which the backlog drained.",
+    measure_backlog,
+    judge_backlog,
+)
