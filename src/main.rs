@@ -1,7 +1,7 @@
 //! The `leat` binary.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: leat::runtime::Allocator = leat::runtime::Allocator;
 
 fn main() -> std::process::ExitCode {
     leat::cli::main()

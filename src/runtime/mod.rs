@@ -3,6 +3,7 @@
 //! This is the only importer of glommio and `io-uring`, and the only home of `unsafe`.
 #![allow(unsafe_code)]
 
+mod allocator;
 mod budget;
 mod buffer;
 mod clock;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
+pub use allocator::{Allocator, keep_freed_memory};
 pub use budget::{Budget, Charge, Lease, Meter};
 pub use buffer::{AlignedBuf, BLOCK_BYTES};
 pub use clock::Clock;

@@ -55,6 +55,7 @@ enum Event {
 
 /// Runs a broker until SIGTERM or SIGINT. The process should then exit, as the shards live on.
 pub fn run(settings: Settings) -> Result<(), ServeError> {
+    crate::runtime::keep_freed_memory();
     let (events, next_event) = mpsc::channel();
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(ServeError::new)?;
     let on_signal = events.clone();
