@@ -1,6 +1,7 @@
 """Produce: what is stored, and what is refused."""
 
 import random
+import socket
 import uuid
 
 import pytest
@@ -82,6 +83,16 @@ def test_acks_0_gets_no_reply_and_is_stored(client, topic):
     assert client.produce(topic, batch(b"loud"), acks=1).base_offset == 1
     assert eventually(lambda: client.bounds(topic) == (0, 2))
     assert client.values(topic) == [b"quiet", b"loud"]
+
+
+@pytest.mark.leat_only
+def test_requests_sent_before_a_hang_up_are_carried_out(broker, client, topic):
+    with Client(broker) as hasty:
+        hasty.send("InitProducerId", 4, transactional_id=None)
+        hasty.send("Produce", 12, **produce_fields(topic, {0: batch(b"parting")}, acks=0))
+        hasty.socket.shutdown(socket.SHUT_WR)
+        assert hasty.receive().error_code == Error.NONE
+    assert eventually(lambda: client.values(topic) == [b"parting"])
 
 
 def test_a_failure_with_acks_0_closes_the_connection(client, topic):

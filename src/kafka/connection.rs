@@ -95,8 +95,9 @@ async fn read_requests(
                 session.broker.memory().reply_room().await;
                 session.answer(bytes).await
             });
-            let Either::Left((reply, _)) = select(answer, pin!(inbound.closed())).await else {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            let reply = match select(answer, pin!(inbound.abandoned(&lease))).await {
+                Either::Left((reply, _)) => reply,
+                Either::Right((error, _)) => return Err(error),
             };
             drop(lease);
             outbound.send(reply.map_err(refusal)?).await?;

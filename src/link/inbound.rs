@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
 
-use super::patience::{SILENCE_MAX, Transfer};
+use super::patience::{GRACE, SILENCE_MAX, Transfer};
 use crate::broker::Broker;
 use crate::runtime::{Lease, Socket};
 
@@ -15,6 +15,7 @@ use crate::runtime::{Lease, Socket};
 pub const BUFFER_BYTES: usize = 8 << 10;
 /// What handling a request takes, beyond its bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
+const HOGGING_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = 4;
 
 /// Keep the lease for as long as anything holds on to the bytes.
@@ -106,6 +107,24 @@ impl Inbound {
         let bytes = Bytes::copy_from_slice(&self.buffer[self.start..][..length]);
         self.skip(length);
         Ok(Frame { bytes, lease })
+    }
+
+    /// Yields when the request that holds `lease` is no longer worth waiting for: its client has
+    /// gone, or it keeps much memory from others. A request that is merely slow gets a moment
+    /// to finish, so that those behind it are still read. It is safe to cancel.
+    pub async fn abandoned(&mut self, lease: &Lease) -> io::Error {
+        let broker = self.broker.clone();
+        let clock = broker.clock();
+        while clock.timeout(GRACE, self.closed()).await.is_none() {
+            if lease.amount() > HOGGING_BYTES && lease.is_contended() {
+                return io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    "its large request kept waiting while memory was short",
+                );
+            }
+        }
+        clock.sleep(GRACE).await;
+        io::ErrorKind::UnexpectedEof.into()
     }
 
     /// Yields when the client hangs up, even with requests unread. It is safe to cancel.

@@ -8,7 +8,7 @@ use crate::runtime::Clock;
 
 /// While others wait for the memory, a transfer may pause for this long, and must on the whole
 /// move at this rate.
-const GRACE: Duration = Duration::from_secs(1);
+pub const GRACE: Duration = Duration::from_secs(1);
 const BYTES_PER_SECOND_MIN: f64 = (256 << 10) as f64;
 /// With nobody waiting, a connection may be silent for Kafka's `connections.max.idle.ms`.
 pub const SILENCE_MAX: Duration = Duration::from_secs(600);

@@ -89,6 +89,11 @@ impl Lease {
         self.amount
     }
 
+    /// Whether some task is waiting for room in this share's budget.
+    pub fn is_contended(&self) -> bool {
+        self.budget.is_contended()
+    }
+
     /// Whether the budget has room for this share to be `amount`.
     pub fn could_resize(&self, amount: usize) -> bool {
         amount <= self.amount + self.budget.available()
