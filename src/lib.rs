@@ -20,6 +20,8 @@ mod loadgen;
 pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;
+#[cfg(feature = "server")]
+pub mod peer;
 pub mod record;
 #[cfg(feature = "server")]
 pub mod replication;

@@ -3,11 +3,11 @@
 use std::io;
 use std::rc::Rc;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::patience::Transfer;
 use crate::broker::Broker;
-use crate::runtime::Socket;
+use crate::runtime::{Socket, skip_sent};
 
 pub struct Outbound {
     broker: Rc<Broker>,
@@ -23,21 +23,15 @@ impl Outbound {
     pub async fn send(&self, mut slices: Vec<Bytes>) -> io::Result<()> {
         let total_bytes = slices.iter().map(Bytes::len).sum();
         let _lease = self.broker.memory().replies.take(total_bytes);
-        let (transfer, mut sent_bytes, mut first) = (Transfer::start(self.broker.clock()), 0, 0);
+        let (transfer, mut sent_bytes, mut left) =
+            (Transfer::start(self.broker.clock()), 0, &mut slices[..]);
         while sent_bytes < total_bytes {
-            let send = self.socket.send(&slices[first..]);
-            let mut count = transfer
+            let send = self.socket.send(left);
+            let count = transfer
                 .step(sent_bytes, || self.broker.replies_are_in_the_way(), send)
                 .await?;
             sent_bytes += count;
-            while let Some(slice) = slices.get_mut(first) {
-                if slice.len() > count {
-                    slice.advance(count);
-                    break;
-                }
-                count -= std::mem::take(slice).len();
-                first += 1;
-            }
+            left = skip_sent(left, count);
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ pub use condition::Condition;
 pub use disk::{Disk, DiskFile, DiskSpace, Opening, Pending};
 pub use mailbox::{Inbox, Mailbox, Signal, from_any_shard, mailbox};
 pub use shard::{Shard, check_io_uring, spawn_shard};
-pub use socket::{Socket, ZeroCopy};
+pub use socket::{Socket, ZeroCopy, skip_sent};
 
 /// All that storage and replication know of the world, so that a simulation can supply it.
 #[derive(Clone)]

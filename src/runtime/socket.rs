@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use io_uring::opcode;
 use io_uring::types::Fd;
 use rustix::net::{Shutdown, shutdown};
@@ -148,6 +148,20 @@ impl Socket {
     fn raw(&self) -> Fd {
         Fd(self.fd.as_raw_fd())
     }
+}
+
+/// What is left of `slices` after a send of `sent_bytes`. Those that are done with are released.
+pub fn skip_sent(slices: &mut [Bytes], mut sent_bytes: usize) -> &mut [Bytes] {
+    let mut first = 0;
+    while let Some(slice) = slices.get_mut(first) {
+        if slice.len() > sent_bytes {
+            slice.advance(sent_bytes);
+            break;
+        }
+        sent_bytes -= std::mem::take(slice).len();
+        first += 1;
+    }
+    &mut slices[first..]
 }
 
 /// A `msghdr` together with all that it points to.
