@@ -64,7 +64,7 @@ impl Drop for Broker {
     }
 }
 
-/// Two shards on any machine, so that requests cross between them.
+/// Two shards on any machine, so that requests cross between them, and groups that settle fast.
 fn serve(directory: &TempDir, listen: &str) -> (Child, String) {
     let mut process = Command::new(env!("CARGO_BIN_EXE_leat"))
         .args([
@@ -76,6 +76,8 @@ fn serve(directory: &TempDir, listen: &str) -> (Child, String) {
             "--data-dir",
         ])
         .arg(directory.path().join("data"))
+        .arg("--group-initial-rebalance-delay=0s")
+        .arg("--group-consumer-heartbeat-interval=100ms")
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
