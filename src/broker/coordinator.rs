@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
@@ -14,10 +15,11 @@ use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Broker, FOUNDING_REPLICA};
+use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{self, Coordinator, Deferred, Eviction, Now, Store};
 use crate::replication::{Machine, Priority, Replica, Ticket};
-use crate::runtime::Condition;
+use crate::runtime::{Clock, Condition};
 use crate::storage::{Entry, GroupId, Payload, StorageError};
 
 /// The ids of the coordinators' logs. Like the hash that picks one, part of the disk format.
@@ -34,7 +36,16 @@ const UNAVAILABLE: ErrorCode = ErrorCode::CoordinatorNotAvailable;
 /// The coordinators of one shard. One whose log is damaged is missing.
 pub(super) type Coordinators = RefCell<BTreeMap<GroupId, Rc<Seat>>>;
 
-pub(super) struct Seat {
+/// What a seat needs of its broker, so that the simulation can stand in for one.
+pub trait Surroundings {
+    fn clock(&self) -> &Clock;
+    fn catalog(&self) -> Arc<Catalog>;
+    /// A live coordinator that takes over from `store`.
+    fn coordinator(&self, store: Store, now: Now) -> Coordinator;
+}
+
+/// One coordinator's place on this broker.
+pub struct Seat {
     replica: Rc<Replica<Store>>,
     live: RefCell<Option<Live>>,
     wake_at: Cell<Option<Duration>>,
@@ -91,24 +102,56 @@ impl Broker {
         let (log, store) = (self.log_of(id), Store::default());
         let replica = Replica::open(&self.host, log, FOUNDING_REPLICA, Priority::Normal, store)?;
         replica.until_leading().await?;
-        let seat = Rc::new(Seat {
-            replica,
-            live: RefCell::default(),
-            // At once, so that the sessions of members that never return begin to run.
-            wake_at: Cell::new(Some(Duration::ZERO)),
-            wake_is_sooner: Condition::default(),
-        });
+        let seat = Seat::new(replica);
         self.coordinators.borrow_mut().insert(id, seat.clone());
         self.spawn(seat.keep_time(self.clone()));
         Ok(())
     }
 }
 
+impl Surroundings for Rc<Broker> {
+    fn clock(&self) -> &Clock {
+        Broker::clock(self)
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        Broker::catalog(self)
+    }
+
+    fn coordinator(&self, store: Store, now: Now) -> Coordinator {
+        let memory_bytes = self.options().shard_memory_bytes * self.shard_count();
+        let share_bytes = memory_bytes / MEMORY_DIVISOR / COORDINATOR_COUNT as usize;
+        let (settings, bytes_max) = (
+            self.options().groups.clone(),
+            share_bytes.max(STATE_BYTES_MIN),
+        );
+        Coordinator::new(
+            store,
+            settings,
+            bytes_max,
+            fastrand::u64(..),
+            now,
+            self.catalog(),
+        )
+    }
+}
+
 impl Seat {
+    /// [`Self::keep_time`] must then be run.
+    pub fn new(replica: Rc<Replica<Store>>) -> Rc<Self> {
+        Rc::new(Self {
+            replica,
+            live: RefCell::default(),
+            // At once, so that the sessions of members that never return begin to run.
+            wake_at: Cell::new(Some(Duration::ZERO)),
+            wake_is_sooner: Condition::default(),
+        })
+    }
+
     /// Serves a request that the coordinator answers at once.
     pub async fn ask<T>(
         &self,
-        broker: &Broker,
+        broker: &impl Surroundings,
         request: impl FnOnce(&mut Coordinator) -> T,
     ) -> Result<T, ErrorCode> {
         let reply = self.run(broker, |live| request(&mut live.coordinator))?;
@@ -118,7 +161,7 @@ impl Seat {
     /// Serves a request whose reply may have to wait for other members.
     pub async fn park(
         &self,
-        broker: &Broker,
+        broker: &impl Surroundings,
         request: impl FnOnce(&mut Coordinator, groups::Ticket),
     ) -> Result<Deferred, ErrorCode> {
         let (sender, receiver) = oneshot::channel();
@@ -137,7 +180,11 @@ impl Seat {
 
     /// Runs an event on the live coordinator, and sets its effects going. Any failure drops the
     /// live state, which the log may no longer match, and with it the parked requests.
-    fn run<T>(&self, broker: &Broker, event: impl FnOnce(&mut Live) -> T) -> Result<T, ErrorCode> {
+    fn run<T>(
+        &self,
+        broker: &impl Surroundings,
+        event: impl FnOnce(&mut Live) -> T,
+    ) -> Result<T, ErrorCode> {
         let mut slot = self.live.borrow_mut();
         let outcome = self.run_in(&mut slot, broker, event);
         if outcome.is_none() {
@@ -154,16 +201,21 @@ impl Seat {
     fn run_in<T>(
         &self,
         slot: &mut Option<Live>,
-        broker: &Broker,
+        broker: &impl Surroundings,
         event: impl FnOnce(&mut Live) -> T,
     ) -> Option<T> {
         let term = self.replica.check_leading().ok()?;
         let now = Now {
             monotonic: broker.clock().now(),
-            unix_ms: broker.now_ms(),
+            unix_ms: broker.clock().unix_ms(),
         };
         slot.take_if(|live| live.term != term);
-        let live = slot.get_or_insert_with(|| self.take_over(broker, term, now));
+        let live = slot.get_or_insert_with(|| Live {
+            term,
+            coordinator: broker.coordinator(self.replica.machine.borrow().clone(), now),
+            warned_of_memory: false,
+            parked: Slab::new(),
+        });
         live.coordinator.advance(now, broker.catalog());
         let outcome = event(live);
 
@@ -184,28 +236,8 @@ impl Seat {
         Some(outcome)
     }
 
-    fn take_over(&self, broker: &Broker, term: u64, now: Now) -> Live {
-        let options = broker.options();
-        let memory_bytes = options.shard_memory_bytes * broker.shard_count();
-        let share_bytes = memory_bytes / MEMORY_DIVISOR / COORDINATOR_COUNT as usize;
-        let coordinator = Coordinator::new(
-            self.replica.machine.borrow().clone(),
-            options.groups.clone(),
-            share_bytes.max(STATE_BYTES_MIN),
-            fastrand::u64(..),
-            now,
-            broker.catalog(),
-        );
-        Live {
-            term,
-            coordinator,
-            warned_of_memory: false,
-            parked: Slab::new(),
-        }
-    }
-
     /// Wakes the coordinator for its deadlines. One without groups has none, and costs no timer.
-    async fn keep_time(self: Rc<Self>, broker: Rc<Broker>) {
+    pub async fn keep_time(self: Rc<Self>, broker: impl Surroundings) {
         let clock = broker.clock();
         loop {
             let at = self.wake_is_sooner.until_some(|| self.wake_at.get()).await;

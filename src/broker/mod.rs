@@ -4,7 +4,7 @@
 //! shards that own its partitions.
 
 mod admin;
-mod coordinator;
+pub(crate) mod coordinator;
 mod fetch;
 mod groups;
 mod housekeeping;

@@ -3,6 +3,7 @@
 mod compaction;
 mod crashes;
 mod damage;
+mod groups;
 mod lone;
 mod memory;
 mod replication;
