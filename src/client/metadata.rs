@@ -11,6 +11,8 @@ use super::request::no_such_broker;
 use super::{Client, Error, Result, lock};
 use crate::error::ErrorCode;
 
+const UNLISTED_ADDRESSES_MAX: usize = 8;
+
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub id: Option<String>,
@@ -145,7 +147,9 @@ impl Client {
     pub(super) async fn fetch_topic(&self, name: &str, create: bool) -> Result<(Cluster, Topic)> {
         let topic = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let (cluster, topics) = self.fetch_metadata(Some(vec![topic]), create).await?;
-        Ok((cluster, Topic::decode(only(topics)?)?))
+        let topic = Topic::decode(only(topics)?)?;
+if topic.partitions.iter().any(|it| it.leader.is_none()) { self.doubt_informant(); }
+Ok((cluster, topic))
     }
 
     async fn fetch_metadata(
@@ -156,7 +160,7 @@ impl Client {
         let request = MetadataRequest::default()
             .with_topics(topics)
             .with_allow_auto_topic_creation(create);
-        let response: MetadataResponse = self.ask_any(&request, 12).await?;
+        let response: MetadataResponse = self.look_up(&request, 12).await?;
         let brokers = response.brokers.iter();
         let cluster = Cluster {
             id: response.cluster_id.map(|id| id.to_string()),
@@ -173,7 +177,14 @@ impl Client {
     fn remember(&self, cluster: &Cluster) {
         let current: Vec<_> = cluster.brokers.iter().map(Broker::address).collect();
         let mut addresses = lock(&self.0.addresses);
-        addresses.retain(|known| current.contains(known) || self.0.bootstrap.contains(known));
+        // A broker that is cut off lists only itself, and must not make us forget the others.
+        let mut unlisted = 0;
+        addresses.retain(|known| {
+            current.contains(known) || self.0.bootstrap.contains(known) || {
+                unlisted += 1;
+                unlisted <= UNLISTED_ADDRESSES_MAX
+            }
+        });
         for address in current {
             if !addresses.contains(&address) {
                 addresses.push(address);

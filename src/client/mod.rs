@@ -26,6 +26,7 @@ mod admin;
 pub mod blocking;
 mod consumer;
 mod error;
+mod failover;
 mod group;
 mod kafka;
 mod metadata;
@@ -41,6 +42,7 @@ mod transport;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -129,6 +131,7 @@ struct Shared {
     bootstrap: Vec<String>,
     /// The bootstrap addresses and the cluster's own, the likeliest to answer first.
     addresses: Mutex<Vec<String>>,
+    doubts_informant: AtomicBool,
     idle: Mutex<FxHashMap<(String, Protocol), Vec<kafka::Connection>>>,
 }
 
@@ -148,6 +151,7 @@ impl Client {
             runtime: Handle::current(),
             addresses: Mutex::new(bootstrap.clone()),
             bootstrap,
+            doubts_informant: AtomicBool::new(false),
             idle: Mutex::default(),
         }));
         client.fetch_cluster().await?;

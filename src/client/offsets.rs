@@ -81,7 +81,7 @@ impl Client {
             let request = ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
                 .with_topics(vec![topic]);
-            let response = self.ask_at(&leader, &request, 7).await?;
+            let response = self.ask_listed(&leader, &request, 7).await?;
             for answer in only(response.topics)?.partitions {
                 let subject = TopicPartition::new(name, answer.partition_index);
                 explain(answer.error_code, None, subject)?;
@@ -113,7 +113,7 @@ impl Client {
         self.retry(|| async {
             let (cluster, described) = self.fetch_topic(topic, false).await?;
             let leader = cluster.leader_of(&described, partition)?;
-            let response = self.ask_at(&leader, &request, i16::MAX).await?;
+            let response = self.ask_listed(&leader, &request, i16::MAX).await?;
             let result = only(only(response.topics)?.partitions)?;
             explain(
                 result.error_code,

@@ -67,7 +67,12 @@ impl Client {
             Destination::Broker(id) => self.fetch_cluster().await?.address_of(id)?,
             Destination::Coordinator(group) => self.find_coordinator(group).await?,
         };
-        self.ask_at(&address, request, version_max).await
+        self.ask_listed(&address, request, version_max).await
+    }
+
+    /// For an address that the cluster gave.
+    pub(super) async fn ask_listed<R: Request>(&self, address: &str, request: &R, version_max: i16) -> Result<R::Response> {
+        self.unless_dropped(address, self.ask_at(address, request, version_max)).await
     }
 
     /// Tries each known broker, starting with the one that last answered.
@@ -78,13 +83,11 @@ impl Client {
     ) -> Result<R::Response> {
         let addresses = lock(&self.0.addresses).clone();
         let mut failure = None;
-        for (index, address) in addresses.iter().enumerate() {
+        for address in &addresses {
             match self.ask_at(address, request, version_max).await {
                 Err(error) if error.is_transient() => failure = failure.or(Some(error)),
                 result => {
-                    if index > 0 {
-                        lock(&self.0.addresses).sort_by_key(|other| other != address);
-                    }
+self.prefer(address);
                     return result;
                 }
             }
@@ -152,7 +155,8 @@ impl Client {
 
     pub(super) async fn find_coordinator(&self, group: &str) -> Result<String> {
         let request = FindCoordinatorRequest::default().with_key(text(group));
-        let found = self.ask_any(&request, 3).await?;
+        let found = self.look_up(&request, 3).await?;
+if found.error_code != 0 { self.doubt_informant(); }
         // Kafka sends the word NONE with some failures, so its message is of no use.
         explain(found.error_code, None, format_args!("group {group:?}"))?;
         Ok(Broker::new(found.node_id, &found.host, found.port).address())

@@ -9,7 +9,7 @@ use tokio::time::{Sleep, sleep, sleep_until};
 
 use super::{Error, Result};
 
-/// Pauses that double, with jitter so that clients do not return to a restarted broker in step.
+/// Pauses that grow, with jitter so that clients do not return to a restarted broker in step.
 #[derive(Default)]
 pub struct Backoff {
     last_pause: Duration,
@@ -18,10 +18,14 @@ pub struct Backoff {
 
 impl Backoff {
     const PAUSE_MIN: Duration = Duration::from_millis(5);
+    /// Pauses double up to here and then creep, so that a fail-over is noticed soon after it ends.
+    const STEEP_UNTIL: Duration = Duration::from_millis(50);
     const PAUSE_MAX: Duration = Duration::from_millis(500);
 
     pub fn next_pause(&mut self) -> Duration {
-        self.last_pause = (self.last_pause * 2).clamp(Self::PAUSE_MIN, Self::PAUSE_MAX);
+        let doubled = (self.last_pause * 2).min(Self::STEEP_UNTIL);
+let grown = doubled.max(self.last_pause.mul_f32(1.03));
+self.last_pause = grown.clamp(Self::PAUSE_MIN, Self::PAUSE_MAX);
         self.last_pause.mul_f32(0.75 + fastrand::f32() / 2.0)
     }
 

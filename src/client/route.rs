@@ -76,7 +76,8 @@ impl Client {
         let mut placements = BTreeMap::new();
         if self.protocol() == Protocol::Native {
             for leader in BTreeSet::from_iter(leaders.iter().flatten()) {
-                placements.insert(leader.clone(), self.resolve(leader, name).await);
+                let resolved = self.unless_dropped(leader, self.resolve(leader, name));
+placements.insert(leader.clone(), resolved.await);
             }
         }
         let locations = partitions.zip(leaders).map(|(partition, leader)| {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use super::failover::SUSPICIOUS_SILENCE;
 use super::retry::within;
 use super::route::Endpoint;
 use super::{Client, ConsumerOptions, Result, TopicPartition, kafka, native};
@@ -165,7 +166,7 @@ impl Source {
                         connection,
                         cursors,
                         options,
-                        limit / 2,
+                        limit.min(SUSPICIOUS_SILENCE) / 2,
                     )))
                 }
             })

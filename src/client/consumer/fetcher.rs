@@ -145,14 +145,15 @@ impl Fetcher {
         cursors: &mut [Cursor],
         had_worked: &mut bool,
     ) -> Result<std::convert::Infallible> {
-        let mut source = Source::open(&self.client, endpoint, cursors, &self.options).await?;
+        let (client, address) = (&self.client, &endpoint.address);
+let opening = Source::open(client, endpoint, cursors, &self.options);
+let mut source = client.unless_dropped(address, opening).await?;
         let mut alarm = Alarm::default();
         let limit = self.client.options().request_timeout;
         loop {
             let mut chunks = Vec::new();
-            let read = alarm
-                .within(limit, &endpoint.address, source.read(cursors, &mut chunks))
-                .await;
+            let read = alarm.within(limit, address, source.read(cursors, &mut chunks));
+let read = client.unless_dropped(address, read).await;
             if !chunks.is_empty() {
                 self.arrivals
                     .send(Ok(chunks))

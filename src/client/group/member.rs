@@ -177,8 +177,8 @@ impl Member {
         let protocol = self.client.protocol();
         let response = self
             .client
-            .ask_over(protocol, &address, request, version_max, wait)
-            .await;
+            .ask_over(protocol, &address, request, version_max, wait);
+        let response = self.client.unless_dropped(&address, response).await;
         let result = response.and_then(read);
         let may_have_moved = result.as_ref().is_err_and(Error::is_transient);
         *lock(&self.coordinator) = (!may_have_moved).then_some(address);

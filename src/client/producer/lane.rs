@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use futures::future::BoxFuture;
+
 use super::Shared;
 use super::batch::Unsealed;
 use super::buffer::{LaneId, Turn};
@@ -13,7 +15,8 @@ use super::pacer::Pacer;
 use crate::client::retry::{Alarm, silence};
 use crate::client::route::Endpoint;
 use crate::client::transport::{Flight, Parcel, Sink};
-use crate::client::{Result, lock};
+use crate::client::failover::SUSPICIOUS_SILENCE;
+use crate::client::{Error, Result, lock};
 
 struct Lane {
     shared: Arc<Shared>,
@@ -26,6 +29,8 @@ struct Lane {
     /// Emptied lists from landed flights, to spare an allocation for each request.
     spare: Vec<Vec<Parcel>>,
     alarm: Alarm,
+    /// Asks after the broker while the oldest flight is suspiciously late.
+    inquiry: Option<BoxFuture<'static, Error>>,
 }
 
 pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
@@ -41,6 +46,7 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
         unsealed: Vec::new(),
         spare: Vec::new(),
         alarm: Alarm::default(),
+inquiry: None,
     };
     if let Err(error) = lane.serve().await {
         tracing::debug!(%error, "a producer lost its connection");
@@ -52,7 +58,9 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
 
 impl Lane {
     async fn serve(&mut self) -> Result<()> {
-        let mut sink = Sink::open(&self.shared.client, &self.endpoint).await?;
+        let (client, endpoint) = (&self.shared.client, &self.endpoint);
+let opening = Sink::open(client, endpoint);
+let mut sink = client.unless_dropped(&endpoint.address, opening).await?;
         lock(&self.shared.buffer).limit_requests(self.id, sink.request_bytes_max());
         poll_fn(|cx| self.poll(cx, &mut sink)).await
     }
@@ -78,11 +86,26 @@ impl Lane {
             if overdue.is_some_and(|overdue| overdue <= now) {
                 return Poll::Ready(Err(silence(&self.endpoint.address, request_timeout)));
             }
-            match due.into_iter().chain(overdue).min() {
+            let suspicious = oldest.map(|flight| flight.sent_at + SUSPICIOUS_SILENCE);
+            if suspicious.is_some_and(|time| time <= now)
+                && let Poll::Ready(error) = self.inquire(cx)
+            {
+                return Poll::Ready(Err(error));
+            }
+            let suspicious = suspicious.filter(|time| *time > now);
+            match due.into_iter().chain(overdue).chain(suspicious).min() {
                 Some(deadline) if self.alarm.poll(cx, deadline).is_ready() => {}
                 _ => return Poll::Pending,
             }
         }
+    }
+
+    fn inquire(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let inquiry = self.inquiry.get_or_insert_with(|| {
+            let (client, address) = (self.shared.client.clone(), self.endpoint.address.clone());
+            Box::pin(async move { client.until_dropped(&address).await })
+        });
+        inquiry.as_mut().poll(cx)
     }
 
     fn next_turn(&mut self, cx: &Context<'_>, now: Instant) -> Turn {
@@ -103,6 +126,7 @@ impl Lane {
 
     fn land(&mut self, mut flight: Flight) {
         let now = Instant::now();
+        self.inquiry = None;
         self.pacer.observe(now - flight.sent_at);
         let parcels = flight.parcels.drain(..);
         self.shared

@@ -1,6 +1,7 @@
 //! The client library against a real broker, over each protocol.
 
 mod admin;
+mod cluster;
 mod consume;
 mod examples;
 mod faults;
