@@ -19,7 +19,11 @@ const HEAD_START: Duration = Duration::from_secs(1);
 impl Client {
     /// Asks the known brokers in turn, without waiting long for any, and takes the first answer.
     /// The request must be one that changes nothing by being repeated.
-    pub(super) async fn look_up<R: Request>(&self, request: &R, version_max: i16) -> Result<R::Response> {
+    pub(super) async fn look_up<R: Request>(
+        &self,
+        request: &R,
+        version_max: i16,
+    ) -> Result<R::Response> {
         let mut untried = {
             let mut addresses = lock(&self.0.addresses);
             if self.0.doubts_informant.swap(false, Relaxed) {
@@ -30,12 +34,16 @@ impl Client {
         let (mut asking, mut failure) = (FuturesUnordered::new(), None);
         loop {
             if let Some(address) = untried.next() {
-                asking.push(async move { (self.ask_at(&address, request, version_max).await, address) });
+                asking.push(
+                    async move { (self.ask_at(&address, request, version_max).await, address) },
+                );
             }
             match timeout(HEAD_START, asking.next()).await {
                 Err(_) => {}
                 Ok(None) => return Err(failure.expect("a client has at least one address")),
-                Ok(Some((Err(error), _))) if error.is_transient() => failure = failure.or(Some(error)),
+                Ok(Some((Err(error), _))) if error.is_transient() => {
+                    failure = failure.or(Some(error))
+                }
                 Ok(Some((result, address))) => {
                     self.prefer(&address);
                     return result;
@@ -60,7 +68,11 @@ impl Client {
     pub(super) async fn until_dropped(&self, address: &str) -> Error {
         loop {
             if let Ok(cluster) = self.fetch_cluster().await
-                && !cluster.brokers.iter().map(Broker::address).any(|listed| listed == address)
+                && !cluster
+                    .brokers
+                    .iter()
+                    .map(Broker::address)
+                    .any(|listed| listed == address)
             {
                 return Error::connection(address, "it is silent, and the cluster has lost it");
             }

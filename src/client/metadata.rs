@@ -148,8 +148,10 @@ impl Client {
         let topic = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let (cluster, topics) = self.fetch_metadata(Some(vec![topic]), create).await?;
         let topic = Topic::decode(only(topics)?)?;
-if topic.partitions.iter().any(|it| it.leader.is_none()) { self.doubt_informant(); }
-Ok((cluster, topic))
+        if topic.partitions.iter().any(|it| it.leader.is_none()) {
+            self.doubt_informant();
+        }
+        Ok((cluster, topic))
     }
 
     async fn fetch_metadata(

@@ -71,8 +71,14 @@ impl Client {
     }
 
     /// For an address that the cluster gave.
-    pub(super) async fn ask_listed<R: Request>(&self, address: &str, request: &R, version_max: i16) -> Result<R::Response> {
-        self.unless_dropped(address, self.ask_at(address, request, version_max)).await
+    pub(super) async fn ask_listed<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        version_max: i16,
+    ) -> Result<R::Response> {
+        self.unless_dropped(address, self.ask_at(address, request, version_max))
+            .await
     }
 
     /// Tries each known broker, starting with the one that last answered.
@@ -87,7 +93,7 @@ impl Client {
             match self.ask_at(address, request, version_max).await {
                 Err(error) if error.is_transient() => failure = failure.or(Some(error)),
                 result => {
-self.prefer(address);
+                    self.prefer(address);
                     return result;
                 }
             }
@@ -156,7 +162,9 @@ self.prefer(address);
     pub(super) async fn find_coordinator(&self, group: &str) -> Result<String> {
         let request = FindCoordinatorRequest::default().with_key(text(group));
         let found = self.look_up(&request, 3).await?;
-if found.error_code != 0 { self.doubt_informant(); }
+        if found.error_code != 0 {
+            self.doubt_informant();
+        }
         // Kafka sends the word NONE with some failures, so its message is of no use.
         explain(found.error_code, None, format_args!("group {group:?}"))?;
         Ok(Broker::new(found.node_id, &found.host, found.port).address())

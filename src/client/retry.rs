@@ -24,8 +24,8 @@ impl Backoff {
 
     pub fn next_pause(&mut self) -> Duration {
         let doubled = (self.last_pause * 2).min(Self::STEEP_UNTIL);
-let grown = doubled.max(self.last_pause.mul_f32(1.03));
-self.last_pause = grown.clamp(Self::PAUSE_MIN, Self::PAUSE_MAX);
+        let grown = doubled.max(self.last_pause.mul_f32(1.03));
+        self.last_pause = grown.clamp(Self::PAUSE_MIN, Self::PAUSE_MAX);
         self.last_pause.mul_f32(0.75 + fastrand::f32() / 2.0)
     }
 

@@ -77,7 +77,7 @@ impl Client {
         if self.protocol() == Protocol::Native {
             for leader in BTreeSet::from_iter(leaders.iter().flatten()) {
                 let resolved = self.unless_dropped(leader, self.resolve(leader, name));
-placements.insert(leader.clone(), resolved.await);
+                placements.insert(leader.clone(), resolved.await);
             }
         }
         let locations = partitions.zip(leaders).map(|(partition, leader)| {

@@ -19,7 +19,11 @@ impl Broker {
     /// `BROKER_ADDRESS` if that is set, so keep to unique names.
     pub fn any() -> Self {
         match std::env::var("BROKER_ADDRESS") {
-            Ok(address) => Self { address, own: None, flags: Vec::new() },
+            Ok(address) => Self {
+                address,
+                own: None,
+                flags: Vec::new(),
+            },
             Err(_) => Self::start(),
         }
     }
@@ -48,7 +52,11 @@ impl Broker {
         let directory = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (process, address) = serve(&directory, "127.0.0.1:0", &flags);
         let own = Some((process, directory));
-        Self { address, own, flags }
+        Self {
+            address,
+            own,
+            flags,
+        }
     }
 
     pub fn is_leat(&self) -> bool {
@@ -82,7 +90,7 @@ impl Broker {
     pub fn restart(&mut self) {
         let (process, directory) = self.own.as_mut().expect("a broker of our own");
         process.wait().unwrap();
-(*process, _) = serve(directory, &self.address, &self.flags);
+        (*process, _) = serve(directory, &self.address, &self.flags);
     }
 }
 
@@ -95,13 +103,7 @@ impl Drop for Broker {
 /// Its groups settle fast.
 fn serve(directory: &TempDir, listen: &str, flags: &[String]) -> (Child, String) {
     let mut process = Command::new(env!("CARGO_BIN_EXE_leat"))
-        .args([
-            "serve",
-            "--memory=256MiB",
-            "--listen",
-            listen,
-            "--data-dir",
-        ])
+        .args(["serve", "--memory=256MiB", "--listen", listen, "--data-dir"])
         .arg(directory.path().join("data"))
         .arg("--group-initial-rebalance-delay=0s")
         .arg("--group-consumer-heartbeat-interval=100ms")

@@ -146,14 +146,14 @@ impl Fetcher {
         had_worked: &mut bool,
     ) -> Result<std::convert::Infallible> {
         let (client, address) = (&self.client, &endpoint.address);
-let opening = Source::open(client, endpoint, cursors, &self.options);
-let mut source = client.unless_dropped(address, opening).await?;
+        let opening = Source::open(client, endpoint, cursors, &self.options);
+        let mut source = client.unless_dropped(address, opening).await?;
         let mut alarm = Alarm::default();
         let limit = self.client.options().request_timeout;
         loop {
             let mut chunks = Vec::new();
             let read = alarm.within(limit, address, source.read(cursors, &mut chunks));
-let read = client.unless_dropped(address, read).await;
+            let read = client.unless_dropped(address, read).await;
             if !chunks.is_empty() {
                 self.arrivals
                     .send(Ok(chunks))

@@ -12,10 +12,10 @@ use super::Shared;
 use super::batch::Unsealed;
 use super::buffer::{LaneId, Turn};
 use super::pacer::Pacer;
+use crate::client::failover::SUSPICIOUS_SILENCE;
 use crate::client::retry::{Alarm, silence};
 use crate::client::route::Endpoint;
 use crate::client::transport::{Flight, Parcel, Sink};
-use crate::client::failover::SUSPICIOUS_SILENCE;
 use crate::client::{Error, Result, lock};
 
 struct Lane {
@@ -46,7 +46,7 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
         unsealed: Vec::new(),
         spare: Vec::new(),
         alarm: Alarm::default(),
-inquiry: None,
+        inquiry: None,
     };
     if let Err(error) = lane.serve().await {
         tracing::debug!(%error, "a producer lost its connection");
@@ -59,8 +59,8 @@ inquiry: None,
 impl Lane {
     async fn serve(&mut self) -> Result<()> {
         let (client, endpoint) = (&self.shared.client, &self.endpoint);
-let opening = Sink::open(client, endpoint);
-let mut sink = client.unless_dropped(&endpoint.address, opening).await?;
+        let opening = Sink::open(client, endpoint);
+        let mut sink = client.unless_dropped(&endpoint.address, opening).await?;
         lock(&self.shared.buffer).limit_requests(self.id, sink.request_bytes_max());
         poll_fn(|cx| self.poll(cx, &mut sink)).await
     }

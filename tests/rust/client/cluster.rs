@@ -28,7 +28,8 @@ impl Flow {
             for delivery in Vec::<Delivery>::from_iter((0..PARTITIONS).map(send)) {
                 assert_eq!(delivery.await.unwrap().offset.0, round as i64);
             }
-            self.longest_wait.update(|longest| longest.max(began.elapsed()));
+            self.longest_wait
+                .update(|longest| longest.max(began.elapsed()));
             self.acknowledged.set(round + 1);
             sleep(Duration::from_millis(5)).await;
         }
@@ -48,8 +49,18 @@ impl Flow {
     /// Waits until new records have reached both readers by way of every partition.
     async fn goes_on(&self, after: &str) {
         let goal = self.acknowledged.get() + 10;
-        until(async || self.read.borrow().as_flattened().iter().all(|read| *read >= goal)).await;
-        eprintln!("{after}: writes waited for up to {:?}", self.longest_wait.take());
+        until(async || {
+            self.read
+                .borrow()
+                .as_flattened()
+                .iter()
+                .all(|read| *read >= goal)
+        })
+        .await;
+        eprintln!(
+            "{after}: writes waited for up to {:?}",
+            self.longest_wait.take()
+        );
     }
 }
 
@@ -81,11 +92,16 @@ async fn survives_each_kind_of_failure(protocol: Protocol) {
 
     let failures = async {
         flow.goes_on("at first").await;
-        for (broker, signal) in brokers.iter_mut().zip([Signal::STOP, Signal::KILL, Signal::TERM]) {
+        for (broker, signal) in brokers
+            .iter_mut()
+            .zip([Signal::STOP, Signal::KILL, Signal::TERM])
+        {
             until_all_in_sync(&client, &topic).await;
             until(async || {
                 let partitions = client.topic(&topic).await.unwrap().partitions;
-                partitions.iter().all(|it| it.leader == Some(it.replicas[0]))
+                partitions
+                    .iter()
+                    .all(|it| it.leader == Some(it.replicas[0]))
             })
             .await;
             broker.signal(signal);
