@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
+use hmac_sha256::HMAC;
 
 use super::SetupError;
 
@@ -48,16 +47,18 @@ impl Secret {
     }
 
     pub fn prove(&self, side: Side, transcript: &[u8]) -> Proof {
-        self.mac(side, transcript).finalize().into_bytes().into()
+        self.mac(side, transcript).finalize()
     }
 
     /// Takes the same time wherever a false proof differs.
     pub fn verifies(&self, side: Side, transcript: &[u8], proof: &[u8]) -> bool {
-        self.mac(side, transcript).verify_slice(proof).is_ok()
+        Proof::try_from(proof).is_ok_and(|proof| self.mac(side, transcript).finalize_verify(&proof))
     }
 
-    fn mac(&self, side: Side, transcript: &[u8]) -> Hmac<Sha256> {
-        let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes keys of any length");
-        mac.chain_update([side as u8]).chain_update(transcript)
+    fn mac(&self, side: Side, transcript: &[u8]) -> HMAC {
+        let mut mac = HMAC::new(&self.0);
+        mac.update([side as u8]);
+        mac.update(transcript);
+        mac
     }
 }
