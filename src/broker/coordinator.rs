@@ -14,7 +14,7 @@ use futures::channel::oneshot;
 use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Broker, FOUNDING_REPLICA};
+use super::Broker;
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{self, Coordinator, Deferred, Eviction, Now, Store};
@@ -99,8 +99,8 @@ impl Broker {
     }
 
     async fn open_coordinator(self: &Rc<Self>, id: GroupId) -> Result<(), StorageError> {
-        let (log, store) = (self.log_of(id), Store::default());
-        let replica = Replica::open(&self.host, log, FOUNDING_REPLICA, Priority::Normal, store)?;
+        let (log, store) = (self.log_of(id).await, Store::default());
+        let replica = Replica::open(&self.host, log, Priority::Normal, store)?;
         replica.until_leading().await?;
         let seat = Seat::new(replica);
         self.coordinators.borrow_mut().insert(id, seat.clone());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::channel::oneshot;
 
-use super::{Broker, FOUNDING_REPLICA};
+use super::Broker;
 use crate::cluster::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome};
 use crate::error::Refusal;
 use crate::replication::{Machine, Priority, Replica};
@@ -60,11 +60,10 @@ impl Broker {
     /// Loads the catalog and opens every shard's partitions. Call it once, on the first shard.
     /// `cluster_id` is used if the cluster is new.
     pub async fn start(self: &Rc<Self>, cluster_id: String) -> Result<(), Refusal> {
-        let log = self.log_of(METADATA_GROUP);
+        let log = self.log_of(METADATA_GROUP).await;
         let replica = Replica::open(
             &self.host,
             log,
-            FOUNDING_REPLICA,
             Priority::Essential,
             CatalogMachine::default(),
         )?;

@@ -30,10 +30,7 @@ use crate::cluster::Catalog;
 pub use crate::partition::{Fetched, Found, OffsetQuery, PartitionStatus};
 use crate::replication::Host;
 use crate::runtime::{Clock, Mailbox, Shard, ZeroCopy};
-use crate::storage::{GroupId, Log, Membership, StorageError, Store};
-
-/// The Raft id of a group's first replica.
-const FOUNDING_REPLICA: u64 = 1;
+use crate::storage::{GroupId, Log, Membership, ReplicaId, StorageError, Store};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -130,13 +127,12 @@ impl Broker {
     }
 
     /// The log of a group that this shard owns, founded if it is new.
-    fn log_of(&self, group: GroupId) -> Rc<Log> {
-        let founding = || Membership {
-            voters: vec![FOUNDING_REPLICA],
+    async fn log_of(&self, group: GroupId) -> Rc<Log> {
+        let id = ReplicaId::new(1, self.options.node_id);
+        let founding = Membership {
+            voters: vec![id],
             ..Membership::default()
         };
-        self.store()
-            .log(group)
-            .unwrap_or_else(|| self.store().create_log(group, founding()))
+        self.host.log_for(group, id, &founding).await
     }
 }

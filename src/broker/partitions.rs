@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Broker, FOUNDING_REPLICA};
+use super::Broker;
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
@@ -80,13 +80,13 @@ impl Broker {
                 .iter()
                 .filter(|group| self.shard_of(**group) == self.shard)
             {
-                let log = self.log_of(group);
+                let log = self.log_of(group).await;
                 log.rolling.set(rolling);
                 if let Some(owned) = self.partitions.borrow_mut().get_mut(&group) {
                     owned.topic = topic.clone();
                     continue;
                 }
-                let partition = Partition::open(&self.host, log, FOUNDING_REPLICA)
+                let partition = Partition::open(&self.host, log)
                     .map(Rc::new)
                     .map_err(Refusal::from);
                 match &partition {

@@ -69,17 +69,17 @@ impl Broker {
             } = checked?;
             let partition = self.partition(group)?;
             space.as_ref().map_err(Refusal::clone)?;
-            let (base_offset, ticket) = partition.append(batch)?;
-            Ok::<_, Refusal>((partition, ticket, base_offset, append_time_ms))
+            let proposal = partition.append(batch)?;
+            Ok::<_, Refusal>((partition, proposal, append_time_ms))
         };
         let proposals: SmallVec<[_; 1]> = batches.into_iter().map(propose).collect();
         async move {
             let mut results = Vec::with_capacity(proposals.len());
             for proposal in proposals {
                 results.push(match proposal {
-                    Ok((partition, ticket, base_offset, append_time_ms)) => {
-                        let committed = partition.replica.committed(ticket).await;
-                        committed.map(|()| Appended {
+                    Ok((partition, proposal, append_time_ms)) => {
+                        let committed = partition.outcome(proposal).await;
+                        committed.map(|base_offset| Appended {
                             base_offset,
                             append_time_ms,
                             log_start: partition.log_start(),

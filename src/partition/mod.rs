@@ -37,6 +37,12 @@ struct Proposed {
     producers: InFlight,
 }
 
+/// A batch whose answer holds once the ticket is committed.
+pub struct Proposal {
+    answer: Result<Offset, Refusal>,
+    ticket: Ticket,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionStatus {
     pub leader_epoch: LeaderEpoch,
@@ -56,9 +62,9 @@ pub struct Fetched {
 }
 
 impl Partition {
-    pub fn open(host: &Rc<Host>, log: Rc<Log>, replica_id: u64) -> Result<Self, StorageError> {
+    pub fn open(host: &Rc<Host>, log: Rc<Log>) -> Result<Self, StorageError> {
         Ok(Self {
-            replica: Replica::open(host, log, replica_id, Priority::Normal, State::default())?,
+            replica: Replica::open(host, log, Priority::Normal, State::default())?,
             store: host.store.clone(),
             proposed: RefCell::default(),
         })
@@ -101,9 +107,9 @@ impl Partition {
         })
     }
 
-    /// Proposes a checked batch. It has the returned offset once the ticket is committed.
+    /// Proposes a checked batch. An error means that it was not stored.
     /// A repeat of a recent batch is not stored again, and gets the original's offset.
-    pub fn append(&self, batch: Bytes) -> Result<(Offset, Ticket), Refusal> {
+    pub fn append(&self, batch: Bytes) -> Result<Proposal, Refusal> {
         let term = self.replica.check_leading()?;
         let mut proposed = self.proposed.borrow_mut();
         if proposed.term != term {
@@ -120,16 +126,39 @@ impl Partition {
         let (count, sent) = (header.offset_count(), Sent::new(header, offset));
         let verdict = proposed
             .producers
-            .judge(&self.replica.machine.borrow().applied.producers, sent)?;
-        if let Verdict::Repeat(offset) = verdict {
-            return Ok((offset, self.replica.ticket()));
+            .judge(&self.replica.machine.borrow().applied.producers, sent);
+        match verdict {
+            Ok(Verdict::New) => {}
+            Ok(Verdict::Repeat(offset)) => {
+                return Ok(Proposal {
+                    answer: Ok(offset),
+                    ticket: self.replica.ticket(),
+                });
+            }
+            Err(refusal) if self.replica.is_sole_voter() => return Err(refusal),
+            // A newer leader may have the batches that seem to be missing, and this one too.
+            Err(refusal) => {
+                return Ok(Proposal {
+                    answer: Err(refusal),
+                    ticket: self.replica.propose(Payload::Blank)?,
+                });
+            }
         }
         let ticket = self.replica.propose(Payload::Batch(batch))?;
         let applied = &self.replica.machine.borrow().applied;
         proposed.end = offset + count;
         proposed.producers.prune(applied.end);
         proposed.producers.note(&applied.producers, sent);
-        Ok((offset, ticket))
+        Ok(Proposal {
+            answer: Ok(offset),
+            ticket,
+        })
+    }
+
+    /// Waits for the offset at which the batch is durable.
+    pub async fn outcome(&self, proposal: Proposal) -> Result<Offset, Refusal> {
+        self.replica.committed(proposal.ticket).await?;
+        proposal.answer
     }
 
     /// Reads from `offset` on. `at_least_one` lets the first batch exceed `max_bytes`.

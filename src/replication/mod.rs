@@ -1,17 +1,29 @@
 //! Raft groups over a shard's storage. Consensus itself is the `raft` crate's.
 //!
 //! A [`Replica`] joins a Raft node, its log and the [`Machine`] that the log drives. The shard's
-//! one [`Host`] gathers what all replicas want saved into the journal's next commit.
+//! one [`Host`] gathers what all replicas want saved into the journal's next commit, and what
+//! they want sent into one [`Frame`] for each peer. It knows no sockets: frames and news of peers
+//! are handed to it. `docs/replication.md` gives the reasoning.
 
+mod election;
 mod host;
+mod leader;
+mod member;
+mod membership;
+mod peers;
 mod raft_log;
 mod replica;
+mod saving;
+mod transfer;
+mod wire;
 
 pub use host::Host;
-pub use raft::eraftpb::{Message, MessageType};
-pub use replica::{Priority, Replica, Ticket};
+pub use peers::Frame;
+pub use replica::{Priority, Replica, Standing, Ticket};
+pub use wire::BadFrame;
 
 use crate::storage::Entry;
+pub use crate::storage::{Membership, NodeId, ReplicaId};
 
 /// State that a log's committed entries build, the same on every replica.
 pub trait Machine: 'static {
@@ -21,3 +33,5 @@ pub trait Machine: 'static {
     /// Replaces the state with a snapshot's.
     fn restore(&mut self, snapshot: &[u8]);
 }
+
+type AnyReplica = Replica<dyn Machine>;

@@ -3,53 +3,76 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use raft::eraftpb::{self, ConfState, HardState};
+use raft::eraftpb::{self, ConfState, EntryType, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
+use serde::{Deserialize, Serialize};
 
-use crate::storage::{EntryId, Log, Membership, Payload, Snapshot};
+use crate::storage::{Log, Membership, Payload};
 
-/// Marks a command. Raft does not look at an entry's context.
-const COMMAND: Bytes = Bytes::from_static(b"c");
+/// What an entry's data is.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EntryKind {
+    Blank,
+    Command,
+    Batch,
+    Members,
+}
 
-pub fn to_raft(payload: Payload) -> eraftpb::Entry {
-    let (context, data) = match payload {
-        Payload::Blank => (Bytes::new(), Bytes::new()),
-        Payload::Command(command) => (COMMAND, command),
-        Payload::Batch(batch) => (Bytes::new(), batch),
-    };
-    eraftpb::Entry {
-        context,
-        data,
-        ..Default::default()
+impl EntryKind {
+    pub fn of(entry: &eraftpb::Entry) -> Self {
+        match entry.entry_type {
+            EntryType::EntryNormal if !entry.context.is_empty() => Self::Command,
+            EntryType::EntryNormal if entry.data.is_empty() => Self::Blank,
+            EntryType::EntryNormal => Self::Batch,
+            _ => Self::Members,
+        }
+    }
+
+    /// Raft looks at neither context nor data. It has to know a change of membership by its
+    /// type, so as not to campaign before applying one.
+    pub fn entry(self, data: Bytes) -> eraftpb::Entry {
+        let mut entry = eraftpb::Entry {
+            data,
+            ..Default::default()
+        };
+        match self {
+            Self::Command => entry.context = Bytes::from_static(b"c"),
+            Self::Members => entry.entry_type = EntryType::EntryConfChangeV2,
+            Self::Blank | Self::Batch => {}
+        }
+        entry
     }
 }
 
-/// The entry's term and payload.
-pub fn from_raft(entry: eraftpb::Entry) -> (u64, Payload) {
-    assert_eq!(
-        entry.entry_type,
-        eraftpb::EntryType::EntryNormal,
-        "membership is fixed"
-    );
-    let payload = match (entry.context == COMMAND, entry.data.is_empty()) {
-        (true, _) => Payload::Command(entry.data),
-        (false, true) => Payload::Blank,
-        (false, false) => Payload::Batch(entry.data),
+pub fn to_raft(payload: Payload) -> eraftpb::Entry {
+    match payload {
+        Payload::Blank => EntryKind::Blank.entry(Bytes::new()),
+        Payload::Command(command) => EntryKind::Command.entry(command),
+        Payload::Batch(batch) => EntryKind::Batch.entry(batch),
+        Payload::Members(members) => {
+            let data = postcard::to_stdvec(&members).expect("writing to memory");
+            EntryKind::Members.entry(data.into())
+        }
+    }
+}
+
+/// The entry's term and payload. Its data is taken.
+pub fn from_raft(entry: &mut eraftpb::Entry) -> (u64, Payload) {
+    let payload = match (EntryKind::of(entry), entry.take_data()) {
+        (EntryKind::Blank, _) => Payload::Blank,
+        (EntryKind::Command, data) => Payload::Command(data),
+        (EntryKind::Batch, data) => Payload::Batch(data),
+        (EntryKind::Members, data) => {
+            Payload::Members(postcard::from_bytes(&data).expect("a checked membership"))
+        }
     };
     (entry.term, payload)
 }
 
-pub fn snapshot_from_raft(snapshot: &eraftpb::Snapshot) -> Snapshot {
-    postcard::from_bytes(&snapshot.data).expect("a snapshot made by `RaftLog::snapshot`")
-}
-
-fn conf_state(membership: &Membership) -> ConfState {
+pub fn conf_state(membership: &Membership) -> ConfState {
     ConfState {
-        voters: membership.voters.clone(),
-        learners: membership.learners.clone(),
-        voters_outgoing: membership.outgoing_voters.clone(),
-        learners_next: membership.next_learners.clone(),
-        auto_leave: membership.auto_leave,
+        voters: membership.voters.iter().map(|id| id.0).collect(),
+        learners: membership.learners.iter().map(|id| id.0).collect(),
         ..Default::default()
     }
 }
@@ -76,7 +99,7 @@ impl raft::Storage for RaftLog {
         _: GetEntriesContext,
     ) -> raft::Result<Vec<eraftpb::Entry>> {
         let (state, max_bytes) = (self.0.state(), max_size.into().unwrap_or(u64::MAX));
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let (mut entries, mut bytes) = (Vec::with_capacity((high - low).min(64) as usize), 0);
         for index in low..high {
             let entry = state.entry(index).ok_or(StorageError::Compacted)?;
             let entry = eraftpb::Entry {
@@ -111,29 +134,10 @@ impl raft::Storage for RaftLog {
         Ok(self.0.state().last_index())
     }
 
-    /// Holds no records: the follower first reads those it lacks, by offset.
+    /// Only says that one is needed. The follower asks for a fresh one when it is ready.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
-        let ((index, machine), state) = (self.0.machine(), self.0.state());
-        let last = EntryId {
-            index,
-            term: state.term(index).expect("the applied entry's term"),
-        };
-        let snapshot = Snapshot {
-            last,
-            membership: state.membership.clone(),
-            start: state.start,
-            end: state.offset_before(index + 1),
-            machine,
-        };
-        let mut message = eraftpb::Snapshot::default();
-        message.set_data(
-            postcard::to_stdvec(&snapshot)
-                .expect("writing to memory")
-                .into(),
-        );
-        let metadata = message.mut_metadata();
-        (metadata.index, metadata.term) = (last.index, last.term);
-        metadata.set_conf_state(conf_state(&snapshot.membership));
-        Ok(message)
+        let mut snapshot = eraftpb::Snapshot::default();
+        snapshot.mut_metadata().index = self.0.applied_index();
+        Ok(snapshot)
     }
 }

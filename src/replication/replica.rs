@@ -1,51 +1,69 @@
-//! One member of one Raft group.
+//! One member of one Raft group, as the rest of the broker sees it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use raft::eraftpb::{Message, MessageType};
-use raft::{RawNode, Ready, SnapshotStatus, StateRole};
+use bytes::Bytes;
+use raft::eraftpb::Message;
 
-use super::raft_log::{self, RaftLog};
-use super::{Host, Machine};
+use super::member::Member;
+use super::transfer::Transfer;
+use super::wire::Note;
+use super::{AnyReplica, Host, Machine};
 use crate::error::{ErrorCode, Refusal};
 use crate::runtime::Condition;
-use crate::storage::{Append, Draft, Log, Payload, Snapshot, StorageError, Vote};
+use crate::storage::{Log, Membership, NodeId, Owner, Payload, ReplicaId, StorageError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// Waits while the journal is full.
+    /// Waits while the journal is full. Followers learn of a commit with the next message.
     Normal,
-    /// Never waits for a checkpoint, since it may be what frees the disk for one.
+    /// Never waits for a checkpoint, since it may be what frees the disk for one. Followers learn
+    /// of a commit at once.
     Essential,
 }
 
 /// Stands for everything that a leader had proposed at some moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Ticket {
-    term: u64,
-    index: u64,
+    pub(super) term: u64,
+    pub(super) index: u64,
 }
 
-/// What to do when a `Ready` is durable.
-pub(super) struct Saving {
-    number: u64,
-    messages: Vec<Message>,
+impl Ticket {
+    pub fn index(self) -> u64 {
+        self.index
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub id: ReplicaId,
+    pub term: u64,
+    /// It can serve as the leader.
+    pub leads: bool,
+    /// The voters that keep up, this one included. Empty unless it leads.
+    pub in_sync: Vec<NodeId>,
+    /// The wanted revision, if it leads and the membership has got there. Replicas that the
+    /// revision leaves out may then be deleted.
+    pub settled: Option<u64>,
+    /// Its log is offline. It can come back only as a new incarnation, from its peers.
+    pub is_damaged: bool,
 }
 
 pub struct Replica<M: ?Sized> {
     pub log: Rc<Log>,
+    pub(super) id: ReplicaId,
     pub(super) priority: Priority,
-    host: Rc<Host>,
-    this: Weak<Replica<dyn Machine>>,
-    node: RefCell<RawNode<RaftLog>>,
-    /// In the host's queue, or being saved. One `Ready` is in flight at a time.
-    pub(super) scheduled: Cell<bool>,
-    /// The last entry applied as the leader of its term.
-    led: Cell<Ticket>,
-    /// The records that go with the snapshot that Raft has accepted.
-    pub(super) draft: RefCell<Option<Draft>>,
-    changed: Condition,
+    pub(super) host: Rc<Host>,
+    pub(super) this: Weak<AnyReplica>,
+    pub(super) member: RefCell<Member>,
+    pub(super) transfer: Transfer,
+    /// Whether it is on the host's list for the next tick.
+    awaits_tick: Cell<bool>,
+    /// Whether it is on the host's list of leaders with entries to send.
+    awaits_sending: Cell<bool>,
+    pub(super) changed: Condition,
     pub machine: RefCell<M>,
 }
 
@@ -54,7 +72,6 @@ impl<M: Machine> Replica<M> {
     pub fn open(
         host: &Rc<Host>,
         log: Rc<Log>,
-        id: u64,
         priority: Priority,
         mut machine: M,
     ) -> Result<Rc<Self>, StorageError> {
@@ -63,101 +80,152 @@ impl<M: Machine> Replica<M> {
         if applied_index > 0 {
             machine.restore(&snapshot);
         }
-        let commit_index = log.state().vote.commit_index;
+        let (id, commit_index) = (log.state().id, log.state().vote.commit_index);
         apply_through(&log, &mut machine, commit_index);
-        let config = raft::Config {
-            applied: log.applied_index(),
-            pre_vote: true,
-            check_quorum: true,
-            max_size_per_msg: 1 << 20,
-            ..raft::Config::new(id)
-        };
-        let node = RawNode::new(&config, RaftLog(log.clone()), &host.logger)
-            .expect("a valid Raft configuration");
         let replica = Rc::new_cyclic(|this: &Weak<Self>| Self {
+            member: RefCell::new(Member::new(host, &log, priority)),
             log,
+            id,
             priority,
             host: host.clone(),
             this: this.clone(),
-            node: RefCell::new(node),
-            scheduled: Cell::new(false),
-            led: Cell::new(Ticket { term: 0, index: 0 }),
-            draft: RefCell::default(),
+            transfer: Transfer::default(),
+            awaits_tick: Cell::new(false),
+            awaits_sending: Cell::new(false),
             changed: Condition::default(),
             machine: RefCell::new(machine),
         });
-        let this = Rc::downgrade(&replica);
-        replica.log.attach(move || {
-            let replica = this.upgrade()?;
-            Some((
-                replica.log.applied_index(),
-                replica.machine.borrow().snapshot().into(),
-            ))
-        });
-        if replica.is_sole_voter() {
-            replica.drive(|node| node.campaign().expect("a voter may campaign"));
-        }
+        replica.log.attach(Rc::<Self>::downgrade(&replica));
+        host.register(replica.log.group, replica.this.clone());
+        replica.drive(Member::start);
         Ok(replica)
+    }
+}
+
+impl<M: Machine> Owner for Replica<M> {
+    fn snapshot(&self) -> Bytes {
+        self.machine.borrow().snapshot().into()
+    }
+
+    fn alert(&self) {
+        self.changed.notify();
+        self.tick_soon();
+    }
+}
+
+impl<M: ?Sized> Drop for Replica<M> {
+    fn drop(&mut self) {
+        self.host.unregister(self.log.group);
     }
 }
 
 impl<M: Machine + ?Sized> Replica<M> {
     /// The term that this replica leads, once it has applied every entry of earlier terms.
+    /// When that ends, the term never comes back.
     pub fn leading_term(&self) -> Option<u64> {
-        let raft = &self.node.borrow().raft;
-        (raft.state == StateRole::Leader && raft.term == self.led.get().term).then_some(raft.term)
+        self.member.borrow().leading_term()
     }
 
     /// Why this replica cannot serve, if it cannot.
     pub fn check_leading(&self) -> Result<u64, Refusal> {
         self.log.check_open()?;
-        self.leading_term().ok_or_else(|| {
+        let refusal = || {
             Refusal::new(
                 ErrorCode::NotLeaderOrFollower,
                 "this broker is not the leader",
             )
-        })
+        };
+        self.leading_term().ok_or_else(refusal)
+    }
+
+    /// The broker that leads, as far as this replica knows.
+    pub fn leader(&self) -> Option<NodeId> {
+        self.member.borrow().leader().map(ReplicaId::node)
+    }
+
+    pub fn is_sole_voter(&self) -> bool {
+        self.member.borrow().is_sole_voter()
+    }
+
+    pub fn voter_count(&self) -> usize {
+        self.log.state().membership.voters.len()
+    }
+
+    /// Zero unless it leads.
+    pub fn in_sync_count(&self) -> usize {
+        self.member.borrow().in_sync_count()
+    }
+
+    pub fn standing(&self) -> Standing {
+        let (member, is_open) = (self.member.borrow(), self.log.check_open().is_ok());
+        let leads = is_open && member.leading_term().is_some();
+        let voters = &self.log.state().membership.voters;
+        let in_sync = voters.iter().filter(|id| leads && member.is_in_sync(**id));
+        Standing {
+            id: self.id,
+            term: member.raft.term,
+            leads,
+            in_sync: in_sync.map(|id| id.node()).collect(),
+            settled: member.settled().filter(|_| leads),
+            is_damaged: !is_open && self.host.store.has(&self.log),
+        }
+    }
+
+    /// Waits until `ready` holds, trying again when entries are applied or the leader changes.
+    pub async fn until(&self, ready: impl FnMut() -> bool) {
+        self.changed.until(ready).await;
     }
 
     pub async fn until_leading(&self) -> Result<(), StorageError> {
-        self.changed
-            .until(|| self.leading_term().is_some() || self.log.check_open().is_err())
+        self.until(|| self.leading_term().is_some() || self.log.check_open().is_err())
             .await;
         self.log.check_open()
+    }
+
+    /// Says what the membership should be. Whichever replica leads moves it there.
+    pub fn want(&self, wanted: Membership) {
+        if self.member.borrow().wanted.as_ref() != Some(&wanted) {
+            self.drive(|member| member.want(wanted));
+            self.host.note_change(self.log.group);
+        }
+    }
+
+    /// Starts handing leadership to the replica on `node`.
+    pub fn transfer_to(&self, node: NodeId) -> Result<(), Refusal> {
+        self.check_leading()?;
+        let is_there = |id: ReplicaId| id.node() == node;
+        if is_there(self.id) || self.drive(|member| member.hand_over(is_there)) {
+            return Ok(());
+        }
+        let message = format!("broker {node} has no replica that is in sync");
+        Err(Refusal::new(
+            ErrorCode::PreferredLeaderNotAvailable,
+            message,
+        ))
     }
 
     /// An error means that nothing was proposed.
     pub fn propose(&self, payload: Payload) -> Result<Ticket, Refusal> {
         self.check_leading()?;
-        let mut message = Message::default();
-        message.set_msg_type(MessageType::MsgPropose);
-        message.set_entries(vec![raft_log::to_raft(payload)].into());
-        let stepped = self.drive(|node| node.raft.step(message));
-        stepped
-            .map_err(|_| Refusal::new(ErrorCode::NotLeaderOrFollower, "the leader is changing"))?;
-        Ok(self.ticket())
+        Ok(self.drive(|member| member.propose(payload)))
     }
 
     /// Stands for everything proposed so far.
     pub fn ticket(&self) -> Ticket {
-        let raft = &self.node.borrow().raft;
-        Ticket {
-            term: raft.term,
-            index: raft.raft_log.last_index(),
-        }
+        self.member.borrow().ticket()
     }
 
     /// Waits until the proposals are committed and applied. An error leaves that unknown.
     pub async fn committed(&self, ticket: Ticket) -> Result<(), Refusal> {
         let outcome = || {
-            let led = self.led.get();
-            if led.term == ticket.term && led.index >= ticket.index {
+            let member = self.member.borrow();
+            if member.led.term == ticket.term && member.led.index >= ticket.index {
                 return Some(Ok(()));
             }
-            let cause = match self.check_leading() {
-                Ok(term) if term == ticket.term => return None,
-                Ok(_) => "the leader changed".into(),
-                Err(refusal) => refusal.message,
+            let cause = match self.log.check_open() {
+                Ok(()) if member.lead.is_some() && member.raft.term == ticket.term => return None,
+                Ok(()) => "this broker is no longer the leader".into(),
+                Err(error) => error.to_string(),
             };
             Some(Err(Refusal::new(
                 ErrorCode::RequestTimedOut,
@@ -172,179 +240,108 @@ impl<M: Machine + ?Sized> Replica<M> {
         self.changed.notify();
     }
 
-    /// Moves Raft's time on. `election_ticks` comes from the caller so that a seed can fix it.
-    pub fn tick(&self, election_ticks: usize) {
-        if self.is_installing() {
-            return;
+    pub(super) fn step(&self, message: Message) {
+        self.drive(|member| member.step(message));
+    }
+
+    pub(super) fn hear(&self, from: ReplicaId, note: Note, batches: Bytes) {
+        match note {
+            Note::Rest { term, commit } => self.drive(|member| member.rest(from, term, commit)),
+            Note::Wake => self.drive(Member::answer_call),
+            Note::Resign { term } => self.drive(|member| member.note_resignation(from, term)),
+            note => self.shared().hear_of_transfer(from, note, batches),
         }
-        self.drive(|node| {
-            node.raft.set_randomized_election_timeout(election_ticks);
-            node.tick()
-        });
     }
 
-    /// Takes a peer's message. A snapshot goes to [`Self::step_snapshot`] instead.
-    pub fn step(&self, message: Message) {
-        assert_ne!(message.get_msg_type(), MessageType::MsgSnapshot);
-        if message.get_msg_type() == MessageType::MsgTimeoutNow && self.is_installing() {
-            return;
+    pub(super) fn peer_changed(&self, node: NodeId) {
+        self.drive(|member| member.peer_changed(node));
+        self.changed.notify();
+    }
+
+    pub(super) fn send_entries(&self) {
+        self.awaits_sending.set(false);
+        self.drive(Member::send_entries);
+    }
+
+    /// Whether it leads, and has a successor to wait for.
+    pub(super) fn leave(&self) -> bool {
+        self.drive(|member| member.hand_over(|_| true))
+    }
+
+    pub(super) fn tick(&self) {
+        self.awaits_tick.set(false);
+        if self.log.check_open().is_err() {
+            self.host.note_change(self.log.group);
+            return self.drive(Member::retire);
         }
-        // Raft rejects only messages that it must ignore.
-        let _ = self.drive(|node| node.step(message));
-    }
-
-    /// The snapshot that a message carries.
-    pub fn snapshot_in(message: &Message) -> Snapshot {
-        raft_log::snapshot_from_raft(message.get_snapshot())
-    }
-
-    /// Takes a leader's snapshot, with a `draft` that holds its records up to the snapshot's end.
-    pub fn step_snapshot(&self, message: Message, draft: Draft) {
-        let pending =
-            |node: &RawNode<RaftLog>| node.snap().map(|snapshot| snapshot.get_metadata().index);
-        self.drive(|node| {
-            let before = pending(node);
-            if node.step(message).is_ok() && pending(node) != before {
-                self.draft.replace(Some(draft));
-            }
-        });
-    }
-
-    /// Tells a leader how sending a snapshot to `peer` ended.
-    pub fn report_snapshot(&self, peer: u64, delivered: bool) {
-        let status = if delivered {
-            SnapshotStatus::Finish
-        } else {
-            SnapshotStatus::Failure
-        };
-        self.drive(|node| node.report_snapshot(peer, status));
+        if self.log.needs_repair() {
+            self.shared().start_repair();
+        }
+        self.drive(Member::tick);
     }
 
     /// Runs `action` on the Raft node, and sees to its consequences.
-    fn drive<T>(&self, action: impl FnOnce(&mut RawNode<RaftLog>) -> T) -> T {
-        let mut node = self.node.borrow_mut();
-        let role = (node.raft.term, node.raft.state);
-        let outcome = action(&mut node);
-        let raft_log = &node.raft.raft_log;
-        let index = raft_log.committed.min(raft_log.persisted);
-        // After a snapshot the log is ahead of Raft here, and there may be nothing to apply.
-        if index > raft_log.applied {
-            apply_through(&self.log, &mut *self.machine.borrow_mut(), index);
-            node.advance_apply_to(index);
-            if node.raft.state == StateRole::Leader
-                && self.log.state().term(index) == Some(node.raft.term)
-            {
-                self.led.set(Ticket {
-                    term: node.raft.term,
-                    index,
-                });
-            }
-            self.changed.notify();
-        } else if role != (node.raft.term, node.raft.state) {
+    pub(super) fn drive<T>(&self, action: impl FnOnce(&mut Member) -> T) -> T {
+        let member = &mut *self.member.borrow_mut();
+        let (role, leading_term) = (member.role(), member.leading_term());
+        let outcome = action(member);
+        if member.role() != role {
+            member.take_up_role();
             self.changed.notify();
         }
-        if !self.scheduled.get() && self.has_work(&node) {
-            self.scheduled.set(true);
-            self.host
-                .schedule(self.this.upgrade().expect("a replica in use"));
+        member.hold_for_followers();
+        while let Some(index) = member.applicable_index() {
+            let has_new_members = apply_through(&self.log, &mut *self.machine.borrow_mut(), index);
+            member.applied(index, has_new_members);
+            self.changed.notify();
+        }
+        member.continue_hand_over();
+        member.post_messages();
+        if std::mem::take(&mut member.has_news) || member.leading_term() != leading_term {
+            self.host.note_change(self.log.group);
+            self.changed.notify();
+        }
+        if std::mem::take(&mut member.has_unsent) && !self.awaits_sending.replace(true) {
+            self.host.send_soon(self.this.clone());
+        }
+        if !member.is_saving && member.has_unsaved() {
+            member.is_saving = true;
+            self.host.to_save.push(self.shared());
+        }
+        if !member.is_resting {
+            self.tick_soon();
         }
         outcome
     }
 
-    /// A new commit index alone is not worth a write: it is saved with the next change.
-    fn has_work(&self, node: &RawNode<RaftLog>) -> bool {
-        let (raft, vote) = (&node.raft, self.log.state().vote);
-        !raft.raft_log.unstable_entries().is_empty()
-            || !raft.msgs.is_empty()
-            || node.snap().is_some()
-            || (raft.term, raft.vote) != (vote.term, vote.voted_for)
-    }
-
-    /// Whether a snapshot is in the log but not yet durable. The replica must not campaign then:
-    /// Raft would look for the entries that the snapshot replaced, and panic.
-    fn is_installing(&self) -> bool {
-        self.log.applied_index() > self.node.borrow().raft.raft_log.applied
-    }
-
-    fn is_sole_voter(&self) -> bool {
-        let raft = &self.node.borrow().raft;
-        raft.prs().is_singleton() && raft.promotable()
-    }
-
-    /// Whether the next `Ready` writes to segments, and so needs the log's lock.
-    pub(super) fn needs_lock(&self, large_append_bytes: usize) -> bool {
-        let node = self.node.borrow();
-        let entries = node.raft.raft_log.unstable_entries().iter();
-        let batch_bytes: usize = entries
-            .filter(|entry| entry.context.is_empty())
-            .map(|entry| entry.data.len())
-            .sum();
-        batch_bytes >= large_append_bytes || node.snap().is_some()
-    }
-
-    /// Takes Raft's next `Ready`, and has `save` put what it holds into the log at once.
-    pub(super) fn take_ready<T>(
-        &self,
-        save: impl FnOnce(Option<Snapshot>, Option<Append<Entries>>) -> T,
-    ) -> (T, Saving) {
-        let sole_voter = self.is_sole_voter();
-        let mut node = self.node.borrow_mut();
-        let mut ready: Ready = node.ready();
-        self.host.send(self.log.group, ready.take_messages());
-        let saving = Saving {
-            number: ready.number(),
-            messages: ready.take_persisted_messages(),
-        };
-
-        let snapshot =
-            (!ready.snapshot().is_empty()).then(|| raft_log::snapshot_from_raft(ready.snapshot()));
-        if let Some(snapshot) = &snapshot {
-            self.machine.borrow_mut().restore(&snapshot.machine);
+    fn tick_soon(&self) {
+        if !self.awaits_tick.replace(true) {
+            self.host.tick_soon(self.this.clone());
         }
-        let (raft, entries) = (&node.raft, ready.take_entries());
-        let last_index = raft.raft_log.last_index();
-        // With no other voter, an entry is committed by the very write that saves it.
-        let commit_index = if sole_voter && raft.state == StateRole::Leader {
-            last_index
-        } else {
-            raft.raft_log.committed
-        };
-        let append = ready.must_sync().then(|| Append {
-            vote: Vote {
-                term: raft.term,
-                voted_for: raft.vote,
-                commit_index,
-            },
-            first_index: last_index + 1 - entries.len() as u64,
-            entries: entries.into_iter().map(raft_log::from_raft as _),
-        });
-        let saved = save(snapshot, append);
-        node.advance_append_async(ready);
-        (saved, saving)
     }
 
-    pub(super) fn saved(&self, saving: Saving) {
-        self.scheduled.set(false);
-        self.host.send(self.log.group, saving.messages);
-        self.drive(|node| node.on_persist_ready(saving.number));
+    fn shared(&self) -> Rc<AnyReplica> {
+        self.this.upgrade().expect("a replica in use")
     }
 }
 
-type Entries = std::iter::Map<
-    std::vec::IntoIter<raft::eraftpb::Entry>,
-    fn(raft::eraftpb::Entry) -> (u64, Payload),
->;
-
-fn apply_through<M: Machine + ?Sized>(log: &Log, machine: &mut M, last_index: u64) {
-    let first_index = log.applied_index() + 1;
+/// Returns whether any of the entries held a membership.
+fn apply_through<M: Machine + ?Sized>(log: &Log, machine: &mut M, last_index: u64) -> bool {
+    let (first_index, mut membership) = (log.applied_index() + 1, None);
     for index in first_index..=last_index {
-        machine.apply(
-            log.state()
-                .entry(index)
-                .expect("unapplied entries stay in memory"),
-        );
+        let state = log.state();
+        let entry = state
+            .entry(index)
+            .expect("unapplied entries stay in memory");
+        machine.apply(entry);
+        if let Payload::Members(members) = &entry.payload {
+            membership = Some(members.clone());
+        }
     }
     log.set_applied(last_index.max(first_index - 1));
+    membership
+        .map(|members| log.set_membership(*members))
+        .is_some()
 }
 
 impl From<StorageError> for Refusal {

@@ -45,17 +45,16 @@ impl Producer {
         let (world, committed_end) = (&self.ledger.world, partition.high_watermark());
         let mut answers = Vec::new();
         for batch in self.next_batches() {
-            let (offset, ticket) = partition.append(batch.clone()).inspect_err(|refusal| {
-                // Only a deposed leader, which lacks some of the batches, can find a gap.
-                assert!(committed_end < self.ledger.end(), "{refusal}");
-            })?;
+            match partition.append(batch.clone()) {
+                Ok(proposal) => answers.push((batch, proposal)),
+                Err(refusal) => return Err(retriable(refusal)),
+            }
+        }
+        for (batch, proposal) in answers {
+            let offset = partition.outcome(proposal).await.map_err(retriable)?;
             if offset < committed_end {
                 world.reach("a repeat was recognised");
             }
-            answers.push((batch, offset, ticket));
-        }
-        for (batch, offset, ticket) in answers {
-            partition.replica.committed(ticket).await?;
             self.ledger.fix(&batch, offset);
             // Some acknowledgements never arrive.
             if world.one_in(20) {
@@ -84,6 +83,16 @@ impl Producer {
         }
         batches.clone()
     }
+}
+
+/// These producers leave no gaps, so not even a deposed leader may say that they did (invariant 8).
+fn retriable(refusal: Refusal) -> Refusal {
+    assert_ne!(
+        refusal.code,
+        ErrorCode::OutOfOrderSequenceNumber,
+        "{refusal}"
+    );
+    refusal
 }
 
 /// Reads from the tail or from anywhere.

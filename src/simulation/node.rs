@@ -7,7 +7,9 @@ use std::rc::Rc;
 use super::{Process, SimulatedDisk, World};
 use crate::replication::Host;
 use crate::runtime::Env;
-use crate::storage::{DataDir, GroupId, Limits, Log, Membership, Rolling, StorageError, Store};
+use crate::storage::{
+    DataDir, GroupId, Limits, Log, Membership, ReplicaId, Rolling, StorageError, Store,
+};
 
 /// So small that a few dozen batches reach every mechanism.
 const LIMITS: Limits = Limits {
@@ -21,6 +23,7 @@ const LIMITS: Limits = Limits {
     read_bytes: 4 << 10,
     tail_cache_bytes: 16 << 10,
     cold_cache_bytes: 48 << 10,
+    replication_bytes: 48 << 10,
     open_files: 4,
     shard_count: 1,
 };
@@ -106,15 +109,18 @@ impl Shards {
         &self.0[group.shard(self.0.len())]
     }
 
-    /// The group's log, which is created with these voters if there is none.
-    pub fn log(&self, group: GroupId, voters: &[u64]) -> Rc<Log> {
-        let store = &self.host(group).store;
-        let membership = Membership {
-            voters: voters.into(),
+    /// The log of a group that has no other member.
+    pub async fn log(&self, group: GroupId) -> Rc<Log> {
+        let id = ReplicaId::new(1, 1);
+        let founding = Membership {
+            voters: vec![id],
             ..Membership::default()
         };
-        let log = store.log(group);
-        let log = log.unwrap_or_else(|| store.create_log(group, membership));
+        self.log_for(group, id, &founding).await
+    }
+
+    pub async fn log_for(&self, group: GroupId, id: ReplicaId, founding: &Membership) -> Rc<Log> {
+        let log = self.host(group).log_for(group, id, founding).await;
         log.rolling.set(ROLLING);
         log
     }

@@ -183,7 +183,7 @@ impl Store {
         let mut placed = placed.buffer_unordered(LOGS_IN_FLIGHT);
         while let Some(lock) = placed.next().await {
             let log = lock.log();
-            if self.log(log.group).is_some() {
+            if self.has(log) {
                 log.with_durable_state(|state| file.push(log.group, state));
             }
         }
@@ -202,10 +202,11 @@ impl Log {
     /// Shows `save` the state together with the state machine's snapshot.
     pub(super) fn with_durable_state(&self, save: impl FnOnce(&LogState)) {
         let machine = self.machine();
-        let mut state = self.state.borrow_mut();
-        state.vote.commit_index = state.vote.commit_index.max(machine.0);
-        let before = std::mem::replace(&mut state.applied, machine);
-        save(&state);
-        state.applied = before;
+        self.without_held(|state| {
+            state.vote.commit_index = state.vote.commit_index.max(machine.0);
+            let before = std::mem::replace(&mut state.applied, machine);
+            save(state);
+            state.applied = before;
+        });
     }
 }

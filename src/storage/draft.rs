@@ -22,6 +22,7 @@ pub struct Draft {
 
 impl Draft {
     pub(super) fn new(store: &Rc<Store>, log: &Rc<Log>, start: Offset) -> Self {
+        log.drafts.update(|count| count + 1);
         Self {
             store: store.clone(),
             log: log.clone(),
@@ -119,6 +120,8 @@ impl Drop for Draft {
     fn drop(&mut self) {
         self.store
             .retire(&self.log, std::mem::take(&mut self.files));
+        self.log.drafts.update(|count| count - 1);
+        self.log.changed.notify();
     }
 }
 
@@ -129,6 +132,11 @@ impl Store {
         let applied_end = log.applied_end();
         self.place_applied(&lock).await?;
         Ok(Draft::new(self, log, applied_end))
+    }
+
+    /// Starts a copy of a peer's log that keeps none of the records here.
+    pub fn draft_from_scratch(self: &Rc<Self>, log: &Rc<Log>) -> Draft {
+        Draft::new(self, log, Offset(0))
     }
 
     /// Replaces the log with `snapshot`, whose records `draft` completes.

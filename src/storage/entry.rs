@@ -1,5 +1,7 @@
 //! What Raft keeps in a log.
 
+use std::fmt;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -20,14 +22,55 @@ pub struct Vote {
     pub commit_index: u64,
 }
 
-/// Raft's configuration, including the middle of a joint change.
+/// A broker's `--node-id`.
+pub type NodeId = i32;
+
+/// Raft's name for one incarnation of a replica. One that has lost its log gets a new name, so
+/// that nobody counts on what it promised before.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct ReplicaId(pub u64);
+
+impl ReplicaId {
+    /// Incarnations start at 1.
+    pub const fn new(incarnation: u32, node: NodeId) -> Self {
+        Self((incarnation as u64) << 32 | node as u32 as u64)
+    }
+
+    pub fn node(self) -> NodeId {
+        self.0 as u32 as NodeId
+    }
+
+    pub fn incarnation(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+impl fmt::Display for ReplicaId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}.{}", self.node(), self.incarnation())
+    }
+}
+
+/// A group's replicas, as they are or as they should be.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
-    pub voters: Vec<u64>,
-    pub learners: Vec<u64>,
-    pub outgoing_voters: Vec<u64>,
-    pub next_learners: Vec<u64>,
-    pub auto_leave: bool,
+    /// Rises with each decision about the group, so that an old one cannot undo a newer.
+    pub revision: u64,
+    /// The preferred leader is first.
+    pub voters: Vec<ReplicaId>,
+    pub learners: Vec<ReplicaId>,
+}
+
+impl Membership {
+    pub fn members(&self) -> impl Iterator<Item = ReplicaId> + '_ {
+        self.voters.iter().chain(&self.learners).copied()
+    }
+
+    pub fn contains(&self, id: ReplicaId) -> bool {
+        self.members().any(|member| member == id)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +81,8 @@ pub enum Payload {
     Command(Bytes),
     /// A record batch that has passed [`record::check`].
     Batch(Bytes),
+    /// The whole membership, which holds from when this entry is applied.
+    Members(Box<Membership>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

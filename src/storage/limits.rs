@@ -21,6 +21,8 @@ pub struct Limits {
     pub read_bytes: usize,
     pub tail_cache_bytes: usize,
     pub cold_cache_bytes: usize,
+    /// Entries that wait for a follower: on the leader to be sent, and there to be saved.
+    pub replication_bytes: usize,
     pub open_files: usize,
     /// How many shards share the disk.
     pub shard_count: usize,
@@ -39,6 +41,7 @@ impl Limits {
             .min(disk_share / 8)
             .clamp(1 << 20, 512 << 20);
         let cold_cache_bytes = (memory_bytes / 4).min(256 << 20);
+        let replication_bytes = (memory_bytes / 8).min(512 << 20);
         Self {
             journal_bytes,
             journal_file_bytes: (journal_bytes / 16).next_multiple_of(BLOCK_BYTES as u64),
@@ -49,8 +52,9 @@ impl Limits {
             index_page_points: 128,
             read_bytes: (cold_cache_bytes / 32).min(1 << 20),
             tail_cache_bytes: memory_bytes
-                .saturating_sub(journal_bytes as usize + cold_cache_bytes),
+                .saturating_sub(journal_bytes as usize + cold_cache_bytes + replication_bytes),
             cold_cache_bytes,
+            replication_bytes,
             open_files,
             shard_count,
         }

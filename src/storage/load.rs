@@ -70,7 +70,7 @@ impl Store {
             self.read_span(log, span).await
         };
         let runs = self
-            .unless_outdated(log, generation, runs.await)?
+            .unless_outdated(log, &segment, generation, runs.await)?
             .unwrap_or_default();
         self.cold_cache.insert(log, &runs);
         if segment.written_ms > self.env.clock.unix_ms() - TAIL_AGE_MS {
@@ -84,6 +84,7 @@ impl Store {
     pub(super) fn unless_outdated<T>(
         &self,
         log: &Log,
+        segment: &Segment,
         generation: u64,
         outcome: Result<T>,
     ) -> Result<Option<T>> {
@@ -92,7 +93,7 @@ impl Store {
             return Ok(None);
         }
         if let Err(damage @ StorageError::Damaged { .. }) = &outcome {
-            log.take_offline(damage);
+            log.note_damage(segment, damage);
         }
         outcome.map(Some)
     }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,8 +10,10 @@ use bytes::Bytes;
 use super::cache::LogCache;
 use super::compaction::Setback;
 use super::error::{Result, StorageError};
+use super::hold::Hold;
+use super::repair::Harm;
 use super::state::LogState;
-use super::{Entry, GroupId};
+use super::{Entry, GroupId, Membership};
 use crate::record::Offset;
 use crate::runtime::Condition;
 
@@ -31,8 +33,13 @@ impl Default for Rolling {
     }
 }
 
-/// Gives a state machine's applied index and its snapshot there.
-type Snapshotter = Box<dyn Fn() -> Option<(u64, Bytes)>>;
+/// The replica that runs on a log.
+pub trait Owner {
+    /// The state machine, as of the log's applied index.
+    fn snapshot(&self) -> Bytes;
+    /// The log has been closed, or needs repair. This may be called from anywhere.
+    fn alert(&self);
+}
 
 pub struct Log {
     pub group: GroupId,
@@ -40,13 +47,17 @@ pub struct Log {
     pub(super) state: RefCell<LogState>,
     pub(super) cache: RefCell<LogCache>,
     pub(super) applied_index: Cell<u64>,
-    snapshotter: RefCell<Option<Snapshotter>>,
+    pub(super) hold: RefCell<Option<Hold>>,
+    pub(super) harm: Harm,
+    /// How many drafts may still write to its directory.
+    pub(super) drafts: Cell<u32>,
+    owner: RefCell<Option<Weak<dyn Owner>>>,
     /// Why the log is offline or gone.
     closed: RefCell<Option<Arc<str>>>,
     /// While the log is locked: the offset below which the holder leaves the segments alone.
     locked_from: Cell<Option<Offset>>,
     pub(super) setback: Cell<Setback>,
-    /// Notified when the lock is released, or a cold read ends.
+    /// Notified when the lock is released, or a cold read or a draft ends.
     pub(super) changed: Condition,
 }
 
@@ -59,7 +70,10 @@ impl Log {
             closed: RefCell::new(state.damage.as_deref().map(Arc::from)),
             state: RefCell::new(state),
             cache: RefCell::default(),
-            snapshotter: RefCell::default(),
+            hold: RefCell::default(),
+            harm: Harm::default(),
+            drafts: Cell::new(0),
+            owner: RefCell::default(),
             locked_from: Cell::new(None),
             setback: Cell::default(),
             changed: Condition::default(),
@@ -116,20 +130,25 @@ impl Log {
             .max()
     }
 
-    /// From now on checkpoints ask `snapshotter` for the state machine.
-    pub fn attach(&self, snapshotter: impl Fn() -> Option<(u64, Bytes)> + 'static) {
-        self.snapshotter.replace(Some(Box::new(snapshotter)));
+    /// From now on checkpoints ask `owner` for the state machine.
+    pub fn attach(&self, owner: Weak<dyn Owner>) {
+        self.owner.replace(Some(owner));
         self.state.borrow_mut().applied.1 = Bytes::new();
+    }
+
+    pub(super) fn owner(&self) -> Option<Rc<dyn Owner>> {
+        self.owner.borrow().as_ref()?.upgrade()
     }
 
     /// The state machine's applied index, and its snapshot there.
     pub fn machine(&self) -> (u64, Bytes) {
-        match &*self.snapshotter.borrow() {
-            Some(snapshotter) => {
-                snapshotter().expect("a state machine outlives its log's checkpoints")
-            }
-            None => self.state().applied.clone(),
+        if self.owner.borrow().is_none() {
+            return self.state().applied.clone();
         }
+        let owner = self
+            .owner()
+            .expect("a state machine outlives its log's checkpoints");
+        (self.applied_index(), owner.snapshot())
     }
 
     pub fn applied_index(&self) -> u64 {
@@ -137,14 +156,23 @@ impl Log {
     }
 
     /// The offset after the last applied batch.
-    pub(super) fn applied_end(&self) -> Offset {
+    pub fn applied_end(&self) -> Offset {
         self.state().offset_before(self.applied_index() + 1)
     }
 
     /// Notes that the state machine has seen the entries up to `index`.
     pub fn set_applied(&self, index: u64) {
         self.applied_index.set(index);
-        self.state.borrow_mut().release(index);
+        let (mut state, mut hold) = (self.state.borrow_mut(), self.hold.borrow_mut());
+        let released = hold
+            .as_mut()
+            .map_or(index, |hold| hold.review(&state, index));
+        state.release(released);
+    }
+
+    /// Notes the membership in an entry that is being applied.
+    pub fn set_membership(&self, membership: Membership) {
+        self.state.borrow_mut().membership = membership;
     }
 
     /// Waits for the sole right to change the log's segments.
@@ -171,10 +199,13 @@ impl Log {
 
     pub(super) fn close(&self, why: &str) {
         self.closed.borrow_mut().get_or_insert_with(|| why.into());
+        if let Some(owner) = self.owner() {
+            owner.alert();
+        }
     }
 
     /// Takes the log out of service until the broker restarts.
-    pub(super) fn take_offline(&self, cause: &StorageError) {
+    pub fn take_offline(&self, cause: &StorageError) {
         if self.check_open().is_ok() {
             tracing::error!("log {} is offline: {cause}", self.group);
             self.close(&cause.to_string());

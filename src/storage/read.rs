@@ -109,7 +109,7 @@ impl Store {
     }
 
     /// Reads until the cursor is done, or has its first batch and memory is short.
-    /// Damage takes the log offline.
+    /// Damage is repaired from peers, or else takes the log offline.
     pub async fn read(self: &Rc<Self>, log: &Rc<Log>, cursor: &mut Cursor) -> Result<()> {
         loop {
             log.check_open()?;
@@ -174,7 +174,7 @@ impl Store {
         let generation = log.cache.borrow().generation;
         let span = self.locate(log, &segment, Key::Time(timestamp)).await;
         Ok(self
-            .unless_outdated(log, generation, span)?
+            .unless_outdated(log, &segment, generation, span)?
             .map_or(from, |span| span.offsets.start.max(from)))
     }
 

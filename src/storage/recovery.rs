@@ -167,7 +167,7 @@ impl Replay {
 
     fn apply(&mut self, group: GroupId, version: u64, change: Change, shard_dir: &Path) {
         match change {
-            Change::Create(_) => _ = self.states.entry(group).or_default(),
+            Change::Create(..) => _ = self.states.entry(group).or_default(),
             Change::Delete => _ = self.states.remove(&group),
             _ => {}
         }

@@ -101,7 +101,7 @@ impl Store {
         }
     }
 
-    fn move_start(self: &Rc<Self>, log: &Rc<Log>, start: Offset) {
+    pub(super) fn move_start(self: &Rc<Self>, log: &Rc<Log>, start: Offset) {
         if moves_start(log, start) {
             self.record(log, Change::Expire { start });
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::compaction::Cleaned;
-use super::entry::{Entry, EntryId, Membership, Vote};
+use super::entry::{Entry, EntryId, Membership, ReplicaId, Vote};
 use super::segment::{Chunk, Segment};
 use crate::record::Offset;
 
@@ -16,7 +16,9 @@ use crate::record::Offset;
 pub struct LogState {
     /// The number of changes journalled. Replay skips those it has, and notices missing ones.
     pub(super) version: u64,
+    pub id: ReplicaId,
     pub vote: Vote,
+    /// As of the last entry applied.
     pub membership: Membership,
     /// The entry before `entries`. Everything up to it is committed, applied and placed.
     pub base: EntryId,
@@ -45,13 +47,15 @@ pub struct Snapshot {
     pub membership: Membership,
     pub start: Offset,
     pub end: Offset,
+    /// Its records may lack tombstones below this offset.
+    pub purged_below: Offset,
     pub machine: Bytes,
 }
 
 /// New variants go last: their order is the disk format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
-    Create(Membership),
+    Create(ReplicaId, Membership),
     /// Replaces any entries from `first_index` on, which cancels what was placed of them.
     Append {
         vote: Vote,
@@ -119,7 +123,7 @@ impl LogState {
     /// Returns the segments that the log no longer refers to.
     pub(super) fn apply(&mut self, change: Change) -> Vec<Segment> {
         match change {
-            Change::Create(membership) => self.membership = membership,
+            Change::Create(id, membership) => (self.id, self.membership) = (id, membership),
             // Whoever holds the state drops it.
             Change::Delete => {}
             Change::Append {
@@ -154,6 +158,7 @@ impl LogState {
                 let dropped = self.cut_segments(keep_below);
                 self.adopt(self.segments.len(), segments);
                 self.cleaned.cut(keep_below);
+                self.cleaned.note_purged(snapshot.purged_below);
                 self.entries.clear();
                 (self.vote, self.base, self.placed_index) =
                     (vote, snapshot.last, snapshot.last.index);
@@ -201,17 +206,18 @@ impl LogState {
         self.vote.commit_index = self.vote.commit_index.max(self.base.index + count as u64);
     }
 
+    /// Whether only a lagging follower could need the entry at `index`, once it is applied.
+    pub(super) fn is_spent(&self, index: u64) -> bool {
+        let is_spent = |entry: &Entry| index <= self.placed_index || entry.batch().is_none();
+        self.entry(index).is_some_and(is_spent)
+    }
+
     /// Forgets the entries up to `applied_index` that need not be in memory.
     pub(super) fn release(&mut self, applied_index: u64) {
-        while self.base.index < applied_index {
-            let index = self.base.index + 1;
-            let done = |entry: &mut Entry| index <= self.placed_index || entry.batch().is_none();
-            let Some(entry) = self.entries.pop_front_if(done) else {
-                break;
-            };
+        while self.base.index < applied_index && self.is_spent(self.base.index + 1) {
             self.base = EntryId {
-                index,
-                term: entry.term,
+                index: self.base.index + 1,
+                term: self.entries.pop_front().expect("just seen").term,
             };
         }
         if self.entries.capacity() > 4 * self.entries.len().max(4) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::cache::Pool;
 use super::checkpoint::Checkpoints;
-use super::entry::{Entry, Membership, Payload, Vote};
+use super::entry::{Entry, Membership, Payload, ReplicaId, Vote};
 use super::error::{Result, StorageError};
 use super::files::Files;
 use super::journal::{Journal, Sequence};
@@ -72,13 +72,38 @@ impl Store {
         self.logs.borrow().keys().copied().collect()
     }
 
-    /// A log has no file until its first batch is placed.
-    pub fn create_log(self: &Rc<Self>, group: GroupId, membership: Membership) -> Rc<Log> {
-        let log = Log::new(group, LogState::default());
-        let earlier = self.logs.borrow_mut().insert(group, log.clone());
-        assert!(earlier.is_none(), "log {group} exists");
-        self.record(&log, Change::Create(membership));
-        log
+    /// Whether `log` is still its group's, and has not been deleted.
+    pub fn has(&self, log: &Log) -> bool {
+        let logs = self.logs.borrow();
+        logs.get(&log.group)
+            .is_some_and(|known| std::ptr::eq(&**known, log))
+    }
+
+    /// The log of replica `id`, which starts with `founding` if it is new. That of another
+    /// incarnation is deleted first. A log has no file until its first batch is placed.
+    pub async fn log_for(
+        self: &Rc<Self>,
+        group: GroupId,
+        id: ReplicaId,
+        founding: &Membership,
+    ) -> Rc<Log> {
+        loop {
+            self.sweeper.vacated(group).await;
+            let Some(log) = self.log(group) else {
+                let log = Log::new(group, LogState::default());
+                self.logs.borrow_mut().insert(group, log.clone());
+                self.record(&log, Change::Create(id, founding.clone()));
+                return log;
+            };
+            // Damage took even its name. It may have been this incarnation's.
+            if log.state().id == ReplicaId::default() {
+                log.state.borrow_mut().id = id;
+            }
+            if log.state().id == id {
+                return log;
+            }
+            self.delete_log(group);
+        }
     }
 
     /// Appends through the journal. The entries are durable when the returned commit is.
@@ -177,7 +202,7 @@ impl Store {
     pub(super) fn apply(&self, log: &Log, change: Change) -> Vec<u32> {
         let mut state = log.state.borrow_mut();
         match &change {
-            Change::Create(_) | Change::Delete | Change::Place { .. } => {}
+            Change::Create(..) | Change::Delete | Change::Place { .. } => {}
             Change::Append { first_index, .. } if *first_index > state.last_index() => {}
             Change::Append { .. } | Change::Install { .. } => log.cache.borrow_mut().invalidate(),
             Change::Expire { .. } => log.cache.borrow_mut().generation += 1,

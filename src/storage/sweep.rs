@@ -1,7 +1,7 @@
 //! Removing files that no log refers to, gently enough not to disturb commits.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::error::{Attempt, Result};
 use super::state::Change;
 use super::{DataDir, GroupId, Log, Store};
-use crate::runtime::Opening;
+use crate::runtime::{Condition, Opening};
 
 /// A file shrinks by this much at a time, since freeing blocks can keep the device busy.
 const SHRINK_BYTES: u64 = 32 << 20;
@@ -20,6 +20,18 @@ const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 pub struct Sweeper {
     queue: RefCell<VecDeque<Litter>>,
     running: Cell<bool>,
+    /// The groups whose directories have yet to go.
+    deleting: RefCell<BTreeSet<GroupId>>,
+    deleted: Condition,
+}
+
+impl Sweeper {
+    /// Waits until nothing of an earlier log could be mistaken for a new one's.
+    pub async fn vacated(&self, group: GroupId) {
+        self.deleted
+            .until(|| !self.deleting.borrow().contains(&group))
+            .await;
+    }
 }
 
 enum Litter {
@@ -31,6 +43,9 @@ impl Store {
     /// Deletes a log. The decision must be durable elsewhere: after a crash the log, or
     /// some of its files, may be back, and it has to be deleted again.
     pub fn delete_log(self: &Rc<Self>, group: GroupId) {
+        if !self.sweeper.deleting.borrow_mut().insert(group) {
+            return;
+        }
         let log = self.logs.borrow_mut().remove(&group);
         if let Some(log) = &log {
             self.stage(log, &Change::Delete);
@@ -41,10 +56,10 @@ impl Store {
         self.env.spawn(async move {
             // A log that comes back must be whole: a change of shard count writes to it.
             store.journal.flushed().await;
-            let _lock = match &log {
-                Some(log) => Some(log.lock().await),
-                None => None,
-            };
+            if let Some(log) = &log {
+                log.changed.until(|| log.drafts.get() == 0).await;
+                drop(log.lock().await);
+            }
             store.discard([Litter::Log(group)]);
         });
     }
@@ -60,17 +75,20 @@ impl Store {
     }
 
     /// Removes segments once the change that dropped them is durable.
-    pub(super) fn retire(self: &Rc<Self>, log: &Log, segments: Vec<u32>) {
+    pub(super) fn retire(self: &Rc<Self>, log: &Rc<Log>, segments: Vec<u32>) {
         if segments.is_empty() {
             return;
         }
-        let (store, group) = (self.clone(), log.group);
+        let (store, log) = (self.clone(), log.clone());
         self.env.spawn(async move {
             store.journal.flushed().await;
-            store.discard(segments.into_iter().map(|id| Litter::Segment(group, id)));
-            // A draft does not hold the lock, so it may have outlived its log's directory.
-            if store.log(group).is_none() {
-                store.discard([Litter::Log(group)]);
+            // A deleted log's files go with its directory, and their names may be in use again.
+            if store.has(&log) {
+                store.discard(
+                    segments
+                        .into_iter()
+                        .map(|id| Litter::Segment(log.group, id)),
+                );
             }
         });
     }
@@ -120,7 +138,12 @@ impl Store {
         while let Some(litter) = next() {
             report(match litter {
                 Litter::Segment(group, segment) => self.remove_segment(group, segment).await,
-                Litter::Log(group) => self.remove_log_dir(group).await,
+                Litter::Log(group) => {
+                    let removed = self.remove_log_dir(group).await;
+                    self.sweeper.deleting.borrow_mut().remove(&group);
+                    self.sweeper.deleted.notify();
+                    removed
+                }
             });
             self.env.clock.next_turn().await;
         }

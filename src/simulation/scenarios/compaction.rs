@@ -14,7 +14,6 @@ use crate::simulation::{Kind, Node, Shards, World, for_each_seed};
 use crate::storage::{Compaction, GroupId, Retention};
 
 const GROUP: GroupId = GroupId(1024);
-const REPLICA: u64 = 1;
 const LIVES: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,7 +60,7 @@ impl Scenario {
     /// Boots, and checks that replaying the log gives each key its last value.
     async fn start(&self) -> Result<(Shards, Partition), Refusal> {
         let shards = self.node.boot(1).await?;
-        let partition = Partition::open(&shards.0[0], shards.log(GROUP, &[REPLICA]), REPLICA)?;
+        let partition = Partition::open(&shards.0[0], shards.log(GROUP).await)?;
         partition.replica.until_leading().await?;
         let end = partition.high_watermark();
         assert!(end >= self.acknowledged_end.get(), "the log ends at {end}");
@@ -105,8 +104,8 @@ impl Scenario {
             self.history.borrow_mut().push(written);
         }
         let codec = world.pick(&[Compression::None, Compression::None, Compression::Snappy]);
-        let (_, ticket) = partition.append(builder.finish(codec, Sequence::NONE))?;
-        partition.replica.committed(ticket).await?;
+        let proposal = partition.append(builder.finish(codec, Sequence::NONE))?;
+        partition.outcome(proposal).await?;
         self.acknowledged_end
             .set(Offset(self.history.borrow().len() as i64));
         Ok(())

@@ -78,7 +78,10 @@ async fn live(lone: Rc<Lone>) {
         }
         let replace = async {
             world.pause(Duration::from_millis(60)).await;
-            let successor = world.one_in(10).then(|| lone.replace(&shards, served))?;
+            let successor = world
+                .one_in(10)
+                .then(|| lone.replace(&shards, served))?
+                .await;
             excuse(lone.exercise(&shards, &successor, 8).await);
             Some(successor)
         };

@@ -105,8 +105,8 @@ async fn journal_batches(
         let mut labels = Vec::new();
         for _ in 0..count {
             let batch = ledger.new_batch(Sequence::NONE, 2, 100);
-            let (offset, ticket) = partition.append(batch.clone()).unwrap();
-            partition.replica.committed(ticket).await.unwrap();
+            let proposal = partition.append(batch.clone()).unwrap();
+            let offset = partition.outcome(proposal).await.unwrap();
             if is_promised {
                 ledger.fix(&batch, offset);
             }

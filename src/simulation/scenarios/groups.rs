@@ -19,7 +19,6 @@ use crate::simulation::{Kind, Node, World, for_each_seed};
 use crate::storage::{GroupId, StorageError};
 
 const COORDINATOR: GroupId = GroupId(1);
-const REPLICA: u64 = 1;
 const TOPIC: Uuid = Uuid::from_u128(1);
 const PARTITIONS: usize = 3;
 const LIVES: usize = 6;
@@ -83,11 +82,8 @@ impl Scene {
 
     async fn start(self: &Rc<Self>) -> Result<Rc<Seat>, StorageError> {
         let shards = self.node.boot(self.node.world.size(1..=2)).await?;
-        let (host, log) = (
-            shards.host(COORDINATOR),
-            shards.log(COORDINATOR, &[REPLICA]),
-        );
-        let replica = Replica::open(host, log, REPLICA, Priority::Normal, Store::default())?;
+        let (host, log) = (shards.host(COORDINATOR), shards.log(COORDINATOR).await);
+        let replica = Replica::open(host, log, Priority::Normal, Store::default())?;
         replica.until_leading().await?;
         let seat = Seat::new(replica);
         self.node

@@ -13,7 +13,6 @@ use crate::simulation::clients::{self, Producer};
 use crate::simulation::{Ledger, Node, Shards, World};
 use crate::storage::{GroupId, StorageError};
 
-const REPLICA: u64 = 1;
 const PARTITIONS: usize = 3;
 
 pub struct Lone {
@@ -73,8 +72,7 @@ impl Lone {
             shards.host(group).store.delete_log(group);
         }
         // They stay in `served` even if they go offline, since checkpoints ask for their state.
-        let served = catalog.into_iter().map(|it| Served::open(&shards, it));
-        let served = served.collect();
+        let served = join_all(catalog.into_iter().map(|it| Served::open(&shards, it))).await;
         Ok((shards, served))
     }
 
@@ -118,14 +116,14 @@ impl Lone {
     }
 
     /// Deletes a partition, whatever it is doing, and opens a new one.
-    pub fn replace(&self, shards: &Shards, served: &Served) -> Served {
+    pub async fn replace(&self, shards: &Shards, served: &Served) -> Served {
         let ledger = &served.clients.ledger;
         let is_other = |it: &Clients| it.ledger.group != ledger.group;
         self.catalog.borrow_mut().retain(is_other);
         ledger.release_below(Offset(i64::MAX));
         shards.host(ledger.group).store.delete_log(ledger.group);
         served.partition.iter().for_each(Partition::dismiss_waiters);
-        Served::open(shards, self.add_partition())
+        Served::open(shards, self.add_partition()).await
     }
 
     fn add_partition(&self) -> Clients {
@@ -139,9 +137,9 @@ impl Lone {
 }
 
 impl Served {
-    fn open(shards: &Shards, clients: Clients) -> Self {
+    async fn open(shards: &Shards, clients: Clients) -> Self {
         let group = clients.ledger.group;
-        let partition = Partition::open(shards.host(group), shards.log(group, &[REPLICA]), REPLICA);
+        let partition = Partition::open(shards.host(group), shards.log(group).await);
         Self {
             clients,
             partition: partition.map_err(Refusal::from),

@@ -6,5 +6,3 @@ mod damage;
 mod groups;
 mod lone;
 mod memory;
-mod replication;
-mod trio;

@@ -38,6 +38,9 @@ impl Store {
         let Some(segments) = policy.due_segments(log, self.env.clock.unix_ms()) else {
             return Ok(());
         };
+        if log.needs_repair() {
+            return Ok(());
+        }
         log.setback.set(Setback::None);
         let pass = Pass::new(self, log, policy, memory_bytes);
         match pass.run(&segments).await {

@@ -22,7 +22,7 @@ const BUFFERS: usize = 8;
 
 /// Why a pass ended early. The swaps that it has made stand.
 pub enum Halt {
-    /// Retention, a snapshot or deletion took a segment that it was working on.
+    /// Retention, a snapshot, damage or deletion took a segment that it was working on.
     Overtaken,
     Failed(StorageError),
 }
@@ -50,6 +50,8 @@ pub struct Pass<'a> {
     bench: Bench<'a>,
     /// The batch that ends here stays even if it is empty, so that a reader gets this far.
     final_end: Offset,
+    /// A repair may bring back records that the pass believes gone.
+    harm_count: u32,
 }
 
 impl<'a> Pass<'a> {
@@ -77,6 +79,7 @@ impl<'a> Pass<'a> {
                 out: Vec::new(),
             },
             final_end: start,
+            harm_count: log.harm.count(),
         }
     }
 
@@ -223,10 +226,13 @@ impl<'a> Pass<'a> {
     /// Puts `draft`, if there is one, in the place of `inputs`.
     async fn swap(&self, inputs: &[Segment], draft: Option<Draft>, is_last: bool) -> Result<()> {
         let _lock = self.log.lock().await;
-        if !inputs.iter().all(|input| self.is_live(input)) {
+        if self.log.harm.count() != self.harm_count
+            || !inputs.iter().all(|input| self.is_live(input))
+        {
             return Err(Halt::Overtaken);
         }
         let mut cleaned = self.log.state().cleaned.clone();
+        cleaned.note_purged(self.sieve.tombstones_below);
         if is_last {
             self.advance(&mut cleaned);
         }
@@ -275,7 +281,7 @@ impl<'a> Pass<'a> {
             return Halt::Overtaken;
         }
         if let Halt::Failed(damage @ StorageError::Damaged { .. }) = &halt {
-            self.log.take_offline(damage);
+            self.log.note_damage(segment, damage);
         }
         halt
     }

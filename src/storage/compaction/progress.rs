@@ -11,6 +11,8 @@ const COHORTS_MAX: usize = 32;
 pub struct Cleaned {
     /// No key occurs twice below this offset.
     pub below: Offset,
+    /// Tombstones below this offset may be gone.
+    pub purged_below: Offset,
     /// Covers every tombstone in the clean part, in offset order.
     cohorts: Vec<Cohort>,
 }
@@ -55,6 +57,10 @@ impl Cleaned {
             self.cohorts[joined + 1].cleaned_ms = time(joined).max(time(joined + 1));
             self.cohorts.remove(joined);
         }
+    }
+
+    pub(in crate::storage) fn note_purged(&mut self, below: Offset) {
+        self.purged_below = self.purged_below.max(below);
     }
 
     /// The records from `end` on are being replaced by ones of which nothing is known.

@@ -25,7 +25,7 @@ use crate::runtime::{Condition, Env};
 /// An idle shard writes an empty commit after this long, to vouch for its last real one.
 const SEAL_DELAY: Duration = Duration::from_millis(5);
 /// The memory that holding a journalled change takes, beyond its bytes.
-const RECORD_OVERHEAD_BYTES: u64 = 160;
+pub const RECORD_OVERHEAD_BYTES: u64 = 160;
 
 /// Numbers a shard's commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
