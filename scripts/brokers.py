@@ -76,6 +76,7 @@ class Broker(ABC):
         self.cores = cores
         self.settings = dict(settings or {})
         self.wrapper = wrapper
+        self.host = HOST
         self.port = free_port()
         self.process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
@@ -86,7 +87,7 @@ class Broker(ABC):
 
     @property
     def address(self) -> str:
-        return f"{HOST}:{self.port}"
+        return f"{self.host}:{self.port}"
 
     @property
     def running(self) -> bool:
@@ -102,7 +103,11 @@ class Broker(ABC):
         return self.log_path.read_bytes()[self._log_start :].decode(errors="replace")
 
     def start(self, timeout_seconds: float = 120) -> Self:
-        """Returns once the broker says that it is ready."""
+        self.launch()
+        return self.await_ready(timeout_seconds)
+
+    def launch(self) -> None:
+        """Starts the process, and does not wait for it."""
         assert not self.running, "the broker is already running"
         pinning = ["taskset", "-c", ",".join(map(str, self.cores))] if self.cores else []
         with self.log_path.open("ab") as log:
@@ -113,6 +118,9 @@ class Broker(ABC):
                 stdout=log,
                 stderr=log,
             )
+
+    def await_ready(self, timeout_seconds: float = 120) -> Self:
+        """Returns once the broker says that it is ready."""
         deadline = time.monotonic() + timeout_seconds
         while self.ready_line not in self.log():
             if not self.running or time.monotonic() > deadline:
@@ -135,6 +143,12 @@ class Broker(ABC):
         if self.process is not None:
             self.process.kill()
             self.process.wait()
+
+    def pause(self) -> None:
+        os.kill(self.pid, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        os.kill(self.pid, signal.SIGCONT)
 
     def crash_and_restart(self) -> None:
         self.kill()
@@ -177,13 +191,14 @@ class Kafka(Broker):
     name = "kafka"
     ready_line = "Kafka Server started"
     jvm_options = JVM_PRODUCTION
+    # The same for all, so that several can form a cluster.
+    cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
     def command(self) -> list[str]:
         properties = self.directory / "server.properties"
         properties.write_text("".join(f"{k}={v}\n" for k, v in self._properties().items()))
         if not (self.data_dir / "meta.properties").exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            formatter = kafka_tool("storage", "format", f"--cluster-id={cluster_id}", "-c")
+            formatter = kafka_tool("storage", "format", f"--cluster-id={self.cluster_id}", "-c")
             subprocess.run([*formatter, properties], check=True, stdout=subprocess.DEVNULL)
         announce = "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"
         return kafka_tool("server-start", str(properties), jvm=f"{self.jvm_options} {announce}")

@@ -10,6 +10,7 @@ import pytest
 
 from brokers import JVM_QUICK_START, ROOT, Kafka, Leat
 from support.calls import Client
+from support.cluster import Cluster
 from support.groups import ClassicMember, Consumer, Outsider
 
 
@@ -117,6 +118,18 @@ def new_leat(scratch):
         leat.kill()
         if leat.log_path.exists():
             print(leat.log_path.read_text())
+
+
+@pytest.fixture
+def new_cluster(new_leat):
+    """Starts a cluster of that many brokers, numbered from 1."""
+    return lambda size=3: Cluster(new_leat).form(size)
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    """Three running brokers that this test may do anything to."""
+    return new_cluster()
 
 
 @pytest.fixture

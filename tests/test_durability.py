@@ -9,6 +9,7 @@ import pytest
 
 from support.batches import batch, values_in
 from support.calls import MIB, Client, fetch_fields
+from support.disk import flip_a_bit
 from support.errors import Error
 from support.load import Load
 
@@ -72,17 +73,6 @@ def test_a_signal_stops_a_busy_broker_cleanly(new_leat, stop_signal):
             assert "ERROR" not in leat.log()
             leat.start()
         load.verify()
-
-
-def flip_a_bit(data_dir, marker):
-    """Changes the byte after `marker` in the one segment that holds it, and returns that file."""
-    [segment] = [path for path in data_dir.rglob("*.segment") if marker in path.read_bytes()]
-    contents = segment.read_bytes()
-    position = contents.index(marker) + len(marker)
-    with segment.open("r+b") as file:
-        file.seek(position)
-        file.write(bytes([contents[position] ^ 1]))
-    return segment
 
 
 @pytest.mark.parametrize("damaged_offset", [0, 17, 39], ids=["first", "middle", "last"])

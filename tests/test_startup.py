@@ -11,23 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from brokers import HOST, ROOT, StartError
+from brokers import HOST, ROOT
 from support.batches import batch, values_in
 from support.calls import Client, fetch_fields, fetched, produce_fields, produced
 from support.errors import Error
 from support.limits import assert_within_budget
+from support.shell import complaint
 
 NOBODY = 65534
 ORDINARY_LIMITS = ["prlimit", f"--memlock={8 << 20}", "--nofile=1024"]
-
-
-def complaint(leat):
-    """The one line with which a broker refuses to start."""
-    with pytest.raises(StartError):
-        leat.start(timeout_seconds=30)
-    assert leat.process.returncode in (1, 2)
-    [line] = leat.log().splitlines()
-    return line
 
 
 def test_a_port_in_use_is_not_shared(new_leat):

@@ -1,4 +1,4 @@
-"""Looks at a broker's files from outside."""
+"""Looks at a broker's files from outside, and damages them."""
 
 import contextlib
 import os
@@ -13,3 +13,25 @@ def stored_bytes(broker):
                 if not name.endswith(".journal"):
                     total += os.stat(f"{directory}/{name}").st_blocks * 512
     return total
+
+
+def flip_bit_at(path, position):
+    with path.open("r+b") as file:
+        byte = os.pread(file.fileno(), 1, position)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), position)
+
+
+def segments_holding(data_dir, marker):
+    found = []
+    for path in data_dir.rglob("*.segment"):
+        with contextlib.suppress(FileNotFoundError):
+            if marker in path.read_bytes():
+                found.append(path)
+    return found
+
+
+def flip_a_bit(data_dir, marker):
+    """Changes the byte after `marker` in the one segment that holds it, and returns that file."""
+    [segment] = segments_holding(data_dir, marker)
+    flip_bit_at(segment, segment.read_bytes().index(marker) + len(marker))
+    return segment

@@ -5,7 +5,9 @@ import os
 import subprocess
 from subprocess import PIPE
 
-from brokers import leat_binary
+import pytest
+
+from brokers import StartError, leat_binary
 
 TIMEOUT_SECONDS = 60
 
@@ -42,3 +44,12 @@ class Shell:
 
     def records(self, topic, *words):
         return [json.loads(line) for line in self("consume", topic, "--json", *words).splitlines()]
+
+
+def complaint(leat):
+    """The one line with which a broker refuses to start."""
+    with pytest.raises(StartError):
+        leat.start(timeout_seconds=30)
+    assert leat.process.returncode in (1, 2)
+    [line] = leat.log().splitlines()
+    return line

@@ -6,8 +6,6 @@ import struct
 import time
 from collections import deque
 
-from brokers import HOST
-
 from .schema import Codec, load, read_number, versions
 
 
@@ -53,7 +51,7 @@ class Connection:
     """For example: connection.call("Metadata", 12, topics=None).brokers[0].port"""
 
     def __init__(self, broker, client_id="tests"):
-        self.socket = socket.create_connection((HOST, broker.port), timeout=60)
+        self.socket = socket.create_connection((broker.host, broker.port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client_id = client_id
         self._correlation_id = 0
