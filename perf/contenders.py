@@ -1,7 +1,6 @@
 """The brokers as the comparison runs them."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -39,12 +38,6 @@ class TunedKafka(Kafka):
             **overrides,
         }
         super().__init__(directory, cores=[core], settings=settings)
-
-    def pause(self) -> None:
-        os.kill(self.pid, signal.SIGSTOP)
-
-    def resume(self) -> None:
-        os.kill(self.pid, signal.SIGCONT)
 
     def await_removal(self, topic: str) -> None:
         deadline = time.monotonic() + TIDY_SECONDS_MAX

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class Plan:
     repeats: int = field(metadata={"help": "runs of each broker in each row"})
-    slow_repeats: int = field(metadata={"help": "the same, in the settle and tools rows"})
+    slow_repeats: int = field(metadata={"help": "the same, in the rows that are slow to set up"})
     seconds: float = field(metadata={"help": "the length of a run"})
     warmup_seconds: float = field(metadata={"help": "the warm-up before each run"})
     jit_seconds: float = field(metadata={"help": "the longest that Kafka is warmed for a workload"})

@@ -14,9 +14,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from confluent_kafka.admin import AdminClient
+
 import results
 from brokers import ROOT, Broker, Settings
 from ceilings import Ceilings
+from clusters import Members, enlist_kafka, enlist_leat, private_subnet
 from contenders import ReleaseLeat, TunedKafka
 from plan import Plan
 from results import KAFKA, MACHINE, NATIVE, SYNC, Figures, Result, Runs
@@ -25,6 +28,8 @@ from usage import Usage
 WORKLOADS = ROOT / "perf" / "workloads"
 MIB = 1 << 20
 JIT_SLICE_SECONDS = 4
+NODES = (1, 2, 3)
+KAFKA_SESSION_MS = 9000
 # Kafka is warm when two slices in a row beat the best one before them by less than this.
 JIT_GAIN = 1.03
 
@@ -123,6 +128,31 @@ class Rig:
             yield leat
         shutil.rmtree(leat.directory)
 
+    @contextlib.contextmanager
+    def leat_cluster(self) -> Iterator[Members]:
+        leats = {node: self.new_leat() for node in NODES}
+        with self._cluster(leats) as cluster:
+            for node, leat in leats.items():
+                enlist_leat(leat, node, leats.values())
+            with cluster:
+                self._await_members(cluster)
+                self._grow_journal(cluster, "--replication-factor", len(NODES))
+                yield cluster
+
+    @contextlib.contextmanager
+    def kafka_cluster(self) -> Iterator[Members]:
+        """It is never paused, which its members would take for failures."""
+        self._pause_kafka()
+        self._touch_memory()
+        settings = {"broker.session.timeout.ms": KAFKA_SESSION_MS, **self._kafka_settings}
+        kafkas = {node: self._new_kafka(settings) for node in NODES}
+        with self._cluster(kafkas) as cluster:
+            for node, kafka in kafkas.items():
+                enlist_kafka(kafka, node, controller=kafkas[1])
+            with cluster:
+                self._await_members(cluster)
+                yield cluster
+
     def broker(self, who: str) -> Broker:
         """The shared broker of a column, with the other one out of its way."""
         if who in (KAFKA, SYNC):
@@ -135,22 +165,25 @@ class Rig:
             self._grow_journal(self._leat)
         return self._leat
 
-    def warm_kafka(self, workload: str, *flags: object) -> None:
+    def warm_kafka(
+        self, workload: str, *flags: object, on: Members | None = None, topic: str = ""
+    ) -> None:
         """Runs a workload until the JIT compiler has no more to give."""
-        if workload in self._warm:
-            return
-        self._warm.add(workload)
+        if on is None:
+            if workload in self._warm:
+                return
+            self._warm.add(workload)
         rates: list[float] = []
         deadline = time.monotonic() + self.plan.jit_seconds
         while time.monotonic() < deadline:
             if len(rates) > 3 and max(rates[-2:]) < JIT_GAIN * max(rates[:-2]):
                 break
             seconds = min(JIT_SLICE_SECONDS, self.plan.jit_seconds)
-            run = self.bench(KAFKA, workload, *flags, seconds=seconds)
+            run = self.bench(KAFKA, workload, *flags, seconds=seconds, on=on, topic=topic)
             rates.append(round(run.flow()["records_per_second"]))
         print(f"  warming Kafka with {workload}: {rates} records/s", flush=True)
 
-    def leat(self, broker: Broker, *words: object, stdin: str = "") -> str:
+    def leat(self, broker: Broker | Members, *words: object, stdin: str = "") -> str:
         """Runs one of Leat's client commands against either broker."""
         command = [str(ReleaseLeat.binary), *map(str, words), "--broker", broker.address]
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
@@ -159,7 +192,7 @@ class Rig:
         return done.stdout
 
     @contextlib.contextmanager
-    def topic(self, who: str, on: Broker | None = None, name: str = "") -> Iterator[str]:
+    def topic(self, who: str, on: Broker | Members | None = None, name: str = "") -> Iterator[str]:
         """A name for a topic that the block creates. It is gone, files and all, afterwards."""
         name = name or f"topic{next(self._numbers)}"
         yield name
@@ -175,7 +208,7 @@ class Rig:
         workload: str | None,
         *flags: object,
         seconds: float = 0,
-        on: Broker | None = None,
+        on: Broker | Members | None = None,
         topic: str = "",
         to_disk: bool = False,
     ) -> Run:
@@ -197,7 +230,8 @@ class Rig:
         ]
         with contextlib.nullcontext(topic) if topic else self.topic(who, on) as name:
             files = broker.journal_files() if isinstance(broker, ReleaseLeat) else []
-            with Usage(broker.pid) as usage:
+            pids = broker.pids if isinstance(broker, Members) else [broker.pid]
+            with Usage(*pids) as usage:
                 output = self.leat(broker, "bench", *words, "--topic", name, "--keep-topics")
                 if to_disk:
                     os.sync()
@@ -207,16 +241,38 @@ class Rig:
                 laps = (after[-1] - files[-1]) / max(len(files), len(after))
         return Run(json.loads(output), usage, laps)
 
-    def _grow_journal(self, leat: ReleaseLeat) -> None:
+    @contextlib.contextmanager
+    def _cluster(self, brokers: Mapping[int, Broker]) -> Iterator[Members]:
+        """Gives the brokers their addresses, and removes their data afterwards."""
+        subnet = private_subnet()
+        for node, broker in brokers.items():
+            broker.host = f"{subnet}.{node}"
+        yield Members(brokers)
+        for broker in brokers.values():
+            shutil.rmtree(broker.directory)
+
+    def _await_members(self, cluster: Members) -> None:
+        admin = AdminClient({"bootstrap.servers": cluster.address})
+        for _ in range(600):
+            if len(admin.list_topics(timeout=60).brokers) == len(NODES):
+                return
+            time.sleep(0.1)
+        raise RuntimeError(f"the cluster did not form:\n{cluster.log()}")
+
+    def _grow_journal(self, leat: ReleaseLeat | Members, *flags: object) -> None:
         """A new broker is still making its journal's files, which a long-running one is not."""
         small_batches = ("--rate", "max", "--batch-size", "8KiB", "--partitions", 64)
-        total = ("--total", leat.settings["memory"], "--consumers", 0)
+        memory = (leat[1] if isinstance(leat, Members) else leat).settings["memory"]
+        total = ("--total", memory, "--consumers", 0, *flags)
         self.bench(results.LEAT, None, *small_batches, *total, on=leat, to_disk=True)
+
+    def _new_kafka(self, settings: Settings) -> TunedKafka:
+        directory = self.directory / f"kafka-{next(self._numbers)}"
+        return TunedKafka(directory, self.broker_core, settings)
 
     def _start_kafka(self) -> TunedKafka:
         self._touch_memory()
-        directory = self.directory / f"kafka-{next(self._numbers)}"
-        kafka = TunedKafka(directory, self.broker_core, self._kafka_settings)
+        kafka = self._new_kafka(self._kafka_settings)
         kafka.command()  # Formats the data directory, which is no part of a start.
         started = time.monotonic()
         kafka.start()

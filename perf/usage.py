@@ -33,10 +33,10 @@ def written_bytes() -> int:
 
 
 class Usage:
-    """Follows a broker for the length of a `with` block."""
+    """Follows a broker, or the sum of several, for the length of a `with` block."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, *pids: int) -> None:
+        self._pids = pids
         self._samples: list[tuple[float, float]] = []
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample_until_done)
@@ -74,7 +74,7 @@ class Usage:
     def _sample(self) -> None:
         # A broker that has died is reported by the run that was using it.
         with contextlib.suppress(OSError):
-            self._samples.append((time.time(), cpu_seconds(self._pid)))
+            self._samples.append((time.time(), sum(map(cpu_seconds, self._pids))))
 
     def _sample_until_done(self) -> None:
         while not self._done.wait(SAMPLE_SECONDS):

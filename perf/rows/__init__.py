@@ -1,6 +1,6 @@
 """The rows of the comparison, in the order in which they run and are shown."""
 
-from rows import latency, reading, scale, services, throughput, tools
+from rows import cluster, latency, reading, scale, services, throughput, tools
 from rows.row import Row
 
 ROWS: dict[str, Row] = {
@@ -16,6 +16,10 @@ ROWS: dict[str, Row] = {
     "retention": latency.RETENTION,
     "wide": scale.WIDE,
     "shards": scale.SHARDS,
+    "replicated": cluster.REPLICATED,
+    "wide-cluster": cluster.WIDE,
+    "failover": cluster.FAILOVER_ROW,
+    "rolling": cluster.ROLLING,
     "sweep": latency.SWEEP,
     "commits": services.COMMITS,
     "settle": services.SETTLE,

@@ -1,7 +1,7 @@
 """The rows about Leat's size: empty, with many partitions, and with more shards."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import results
@@ -42,6 +42,17 @@ FOOTPRINT = Row(
 )
 
 
+def idle_figures(rig: Rig, brokers: Sequence[Broker]) -> Figures:
+    """The most that any of the brokers uses."""
+    time.sleep(rig.plan.warmup_seconds)
+    before, seconds = {leat: cpu_seconds(leat.pid) for leat in brokers}, rig.plan.seconds / 2
+    time.sleep(seconds)
+    return {
+        IDLE_CPU: 100 * max(cpu_seconds(leat.pid) - before[leat] for leat in brokers) / seconds,
+        IDLE_RESIDENT: max(leat.memory_bytes() for leat in brokers) / MIB,
+    }
+
+
 def measure_wide(rig: Rig) -> Runs:
     def wide() -> Figures:
         with rig.topic(LEAT, leat) as topic:
@@ -53,23 +64,22 @@ def measure_wide(rig: Rig) -> Runs:
             leat.start()
             rig.leat(leat, "topic", "describe", topic)  # Asks every partition for its offsets.
             figures[RECOVERY] = time.monotonic() - started
-            time.sleep(rig.plan.warmup_seconds)
-            before, seconds = cpu_seconds(leat.pid), rig.plan.seconds / 2
-            time.sleep(seconds)
-            figures[IDLE_CPU] = 100 * (cpu_seconds(leat.pid) - before) / seconds
-            figures[IDLE_RESIDENT] = leat.memory_bytes() / MIB
-        return figures
+            return figures | idle_figures(rig, [leat])
 
     with rig.own_leat() as leat:
         narrow = {NARROW_COLUMN: lambda: by_record(rig.bench(LEAT, "keyed"))}
         return rig.alternate({WIDE_COLUMN: wide} | narrow)
 
 
-def judge_wide(result: Result) -> Iterator[Verdict]:
+def judge_width(result: Result) -> Iterator[Verdict]:
     yield faster(result, WIDE_COLUMN, NARROW_COLUMN, 0.7, "rate against keyed")
     yield at_most("idle CPU", result.median(WIDE_COLUMN, IDLE_CPU), 1, "%")
     yield at_most("idle memory", result.median(WIDE_COLUMN, IDLE_RESIDENT), 256, " MiB")
     yield at_most("serving after kill -9", result.median(WIDE_COLUMN, RECOVERY), 2, " s")
+
+
+def judge_wide(result: Result) -> Iterator[Verdict]:
+    yield from judge_width(result)
     yield within_budget(result, WIDE_COLUMN)
 
 
