@@ -28,7 +28,7 @@ use uuid::Uuid;
 
 pub use handle::{Event, Events, Peers, Replier};
 pub use listener::{Listener, SetupError};
-pub use station::{Outgoing, Traffic, attach};
+pub use station::{Traffic, attach};
 
 /// What brokers say to each other, apart from Raft's messages.
 pub trait Protocol: 'static {

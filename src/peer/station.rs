@@ -13,28 +13,41 @@ use tokio::net::TcpStream;
 
 use super::lane::{self, Lane};
 use super::session::Session;
+use super::wire::invalid;
+use crate::replication::{Frame, Host};
 use crate::runtime::{Budget, Mailbox, Shard, ZeroCopy};
 
 thread_local! {
     static STATION: OnceCell<Rc<Station>> = const { OnceCell::new() };
 }
 
-/// A frame for one shard of one peer, in parts that are sent from where they lie.
-pub struct Outgoing {
-    pub node: i32,
-    pub shard: usize,
-    pub parts: Vec<Bytes>,
-}
-
-/// What a shard's lanes serve.
+/// What a shard's lanes serve: its [`Host`], except in tests.
 pub trait Traffic: 'static {
     fn peer_up(&self, node: i32, boot_id: u64, shard_count: usize);
     fn peer_down(&self, node: i32);
     /// An error ends the session.
     fn receive(&self, node: i32, frame: Bytes) -> io::Result<()>;
-    fn outgoing(&self) -> impl Future<Output = impl Iterator<Item = Outgoing>>
+    fn outgoing(&self) -> impl Future<Output = Vec<Frame>>
     where
         Self: Sized;
+}
+
+impl Traffic for Host {
+    fn peer_up(&self, node: i32, boot_id: u64, shard_count: usize) {
+        Host::peer_up(self, node, boot_id, shard_count);
+    }
+
+    fn peer_down(&self, node: i32) {
+        Host::peer_down(self, node);
+    }
+
+    fn receive(&self, node: i32, frame: Bytes) -> io::Result<()> {
+        Host::receive(self, node, frame).map_err(invalid)
+    }
+
+    fn outgoing(&self) -> impl Future<Output = Vec<Frame>> {
+        Host::outgoing(self)
+    }
 }
 
 struct Station {
@@ -60,13 +73,13 @@ pub fn attach(runtime: &Shard, traffic: Rc<impl Traffic>, memory_bytes: usize) {
     runtime.env.spawn(async move {
         loop {
             let frames = traffic.outgoing().await;
-            frames.for_each(|frame| station.send(frame));
+            frames.into_iter().for_each(|frame| station.send(frame));
         }
     });
 }
 
 impl Station {
-    fn send(&self, Outgoing { node, shard, parts }: Outgoing) {
+    fn send(&self, Frame { node, shard, parts }: Frame) {
         let lanes = self.lanes.borrow();
         if let Some(lane) = lanes.get(&(node, shard)) {
             lane.push(parts, &self.outbound, lanes.len());

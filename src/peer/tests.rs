@@ -21,6 +21,7 @@ use super::secret::Secret;
 use super::session::Message;
 use super::station::shard_pairs;
 use super::*;
+use crate::replication::Frame;
 use crate::runtime::{Budget, Condition, Env, Mailbox, mailbox, spawn_shard};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -42,7 +43,7 @@ thread_local! {
 struct Recorder {
     shard: usize,
     frames: mpsc::Sender<(usize, Bytes)>,
-    outgoing: RefCell<Vec<Outgoing>>,
+    outgoing: RefCell<Vec<Frame>>,
     changed: Condition,
 }
 
@@ -60,11 +61,11 @@ impl Traffic for Recorder {
             .map_err(io::Error::other)
     }
 
-    async fn outgoing(&self) -> impl Iterator<Item = Outgoing> {
+    async fn outgoing(&self) -> Vec<Frame> {
         self.changed
             .until(|| !self.outgoing.borrow().is_empty())
             .await;
-        self.outgoing.take().into_iter()
+        self.outgoing.take()
     }
 }
 
@@ -150,7 +151,7 @@ impl Node {
             recorder
                 .outgoing
                 .borrow_mut()
-                .push(Outgoing { node, shard, parts });
+                .push(Frame { node, shard, parts });
             recorder.changed.notify();
         });
     }
