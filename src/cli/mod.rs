@@ -1,6 +1,8 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
+mod administer;
 mod bench;
+mod cluster;
 mod config_file;
 mod connect;
 mod consume;
@@ -42,6 +44,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Show the cluster, and drain and remove its brokers
+    Cluster(cluster::Args),
     /// Measure the throughput and latency of any Kafka-compatible broker
     Bench(Box<bench::Args>),
 }
@@ -54,6 +58,7 @@ impl Command {
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Group(args) => group::run(args),
+            Self::Cluster(args) => cluster::run(args),
             Self::Bench(args) => bench::run(*args),
         }
     }

@@ -1,13 +1,17 @@
 //! `leat topic`: creates, lists, describes, alters and deletes topics.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand, value_parser};
 use serde::Serialize;
 
+use super::administer::administer;
 use super::connect::BrokerArgs;
 use super::output::{cell, counted, print_json, print_line, print_table};
 use super::values;
 use crate::client::{Client, NewTopic, OffsetAt, Topic};
+use crate::cluster::AdminRequest;
 use crate::error::ErrorCode;
 use crate::record::Offset;
 
@@ -32,7 +36,7 @@ enum Action {
     },
     /// Show a topic's partitions, offsets and settings
     Describe(Describe),
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings or replication factor, or add partitions
     Alter(Alter),
     /// Delete topics with all their records
     Delete {
@@ -88,6 +92,10 @@ struct Alter {
     #[arg(short, long, value_name = "N", group = "change")]
     partitions: Option<i32>,
 
+    /// Keep each partition on this many brokers; the replicas move in the background
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..), group = "change")]
+    replication_factor: Option<i16>,
+
     /// A setting, such as retention.ms=86400000; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::pair, group = "change")]
     set: Vec<(String, String)>,
@@ -102,7 +110,7 @@ pub fn run(args: Args) -> Result<()> {
         Action::Create(create) => create.run(&client).await,
         Action::List { json } => list(&client, json).await,
         Action::Describe(describe) => describe.run(&client).await,
-        Action::Alter(alter) => alter.run(&client).await,
+        Action::Alter(alter) => alter.run(&client, args.broker.timeout).await,
         Action::Delete { topics, if_exists } => delete(&client, &topics, if_exists).await,
     })
 }
@@ -125,7 +133,7 @@ impl Create {
 }
 
 impl Alter {
-    async fn run(self, client: &Client) -> Result<()> {
+    async fn run(self, client: &Client, patience: Duration) -> Result<()> {
         let topic = &self.topic;
         let set = self
             .set
@@ -139,6 +147,16 @@ impl Alter {
             print_line(&format!(
                 "changed {} of {topic}",
                 counted(changes.len(), "setting")
+            ))?;
+        }
+        if let Some(factor) = self.replication_factor {
+            let request = AdminRequest::SetReplicationFactor {
+                topic: topic.clone(),
+                factor,
+            };
+            administer(client, request, patience).await?;
+            print_line(&format!(
+                "set the replication factor of {topic} to {factor}; `leat cluster status` shows what is still moving"
             ))?;
         }
         if let Some(total) = self.partitions {

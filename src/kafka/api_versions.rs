@@ -8,9 +8,9 @@ use kafka_protocol::messages::api_versions_response::{
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::Session;
 use super::api::{APIS, Api, Handler};
 use super::codec::{Call, Close};
+use super::{Session, administer};
 use crate::error::ErrorCode;
 
 impl Handler for ApiVersionsRequest {
@@ -28,7 +28,7 @@ impl Handler for ApiVersionsRequest {
         };
         let response = ApiVersionsResponse::default();
         match error {
-            None => with_features(response).with_api_keys(APIS.iter().map(advertised).collect()),
+            None => with_features(response).with_api_keys(all_advertised()),
             Some(error) => response.with_error_code(error.code()),
         }
     }
@@ -47,6 +47,14 @@ pub(super) fn refuse_version(call: &Call) -> Result<Vec<Bytes>, Close> {
     let mut reply_to = call.reply_to();
     reply_to.version = 0;
     reply_to.encode(&response)
+}
+
+fn all_advertised() -> Vec<ApiVersion> {
+    let private = ApiVersion::default()
+        .with_api_key(administer::KEY)
+        .with_min_version(administer::VERSION)
+        .with_max_version(administer::VERSION);
+    APIS.iter().map(advertised).chain([private]).collect()
 }
 
 fn advertised(api: &Api) -> ApiVersion {

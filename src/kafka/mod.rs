@@ -3,6 +3,7 @@
 //! Each API has a file of its own and a line in the table in [`api`].
 
 mod acls;
+pub mod administer;
 mod alter_configs;
 pub mod api;
 mod api_versions;

@@ -10,7 +10,7 @@ use kafka_protocol::messages::ApiKey;
 use super::api::Api;
 use super::codec::{Call, Close};
 use super::fetch_session::FetchSession;
-use super::{api_versions, produce};
+use super::{administer, api_versions, produce};
 use crate::broker::Broker;
 
 /// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
@@ -43,6 +43,9 @@ impl Session {
 
     /// Answers a request of any API. The connection must wait for it before asking again.
     pub async fn answer(&self, frame: Bytes) -> Result<Vec<Bytes>, Close> {
+        if frame.starts_with(&administer::KEY.to_be_bytes()) {
+            return administer::answer(&frame, self).await;
+        }
         let call = Call::parse(&frame)?;
         let api = Api::find(call.key as i16)
             .ok_or_else(|| Close::new(format!("{:?} is not served", call.key)))?;

@@ -23,7 +23,7 @@ fn truncated() -> Close {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(frame: &'a Bytes) -> Self {
+    pub fn new(frame: &'a Bytes) -> Self {
         // Each partition may come under a topic entry of its own.
         let items_left = 2 * LIST_ITEMS_MAX;
         Self {
@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The unread bytes, shared with the frame.
-    pub(super) fn into_rest(self) -> Bytes {
+    pub fn into_rest(self) -> Bytes {
         self.frame.slice_ref(self.rest)
     }
 
