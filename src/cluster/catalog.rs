@@ -1,4 +1,4 @@
-//! The catalog of topics, and the commands that change it.
+//! The catalog of topics and brokers, and the commands that change it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CLUSTER_PARTITIONS_MAX, Edit, TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
+    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Registration, Roster, TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
 };
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -19,9 +19,10 @@ pub const FIRST_PARTITION_GROUP: GroupId = GroupId(1024);
 /// An entry of the metadata log. Part of the disk format: add variants only at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// Names the cluster. The first name stands.
+    /// Names the cluster. Only the first counts.
     Found {
         cluster_id: String,
+        founder: Registration,
     },
     ReserveProducerIds {
         count: i64,
@@ -29,16 +30,17 @@ pub enum Command {
     CreateTopic {
         name: String,
         id: Uuid,
-        partitions: i32,
+        layout: Layout,
         settings: Vec<(String, Edit)>,
     },
     DeleteTopic {
         topic: TopicKey,
     },
-    /// Raises the number of partitions to `total`.
+    /// Raises the number of partitions to `total`. `layout` places the new ones.
     AddPartitions {
         topic: TopicKey,
         total: i32,
+        layout: Layout,
     },
     /// With `replace`, settings that `edits` does not name go back to their defaults.
     AlterSettings {
@@ -46,6 +48,7 @@ pub enum Command {
         replace: bool,
         edits: Vec<(String, Edit)>,
     },
+    Roster(Change),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,7 +57,7 @@ pub enum TopicKey {
     Id(Uuid),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
     ProducerIds(Range<i64>),
@@ -69,6 +72,7 @@ pub enum Outcome {
 #[serde(from = "Snapshot", into = "Snapshot")]
 pub struct Catalog {
     counters: Counters,
+    roster: Roster,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: BTreeMap<Uuid, Arc<Topic>>,
     /// Kafka lets no two names differ only in `.` against `_`, which its metrics conflate.
@@ -90,12 +94,45 @@ struct Counters {
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     counters: Counters,
+    roster: Roster,
     topics: Vec<Arc<Topic>>,
 }
 
 impl Catalog {
     pub fn cluster_id(&self) -> Option<&str> {
         self.counters.cluster_id.as_deref()
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// The group of the next partition to be created.
+    pub(super) fn next_group(&self) -> GroupId {
+        GroupId(FIRST_PARTITION_GROUP.0 + self.counters.partitions_ever)
+    }
+
+    /// Checks that a topic may grow from `old` partitions to `total`, and gives the difference.
+    pub fn check_growth(&self, old: usize, total: i32) -> Result<usize, Refusal> {
+        let new = total.max(0) as usize;
+        let refuse = |cause| Err(Refusal::new(ErrorCode::InvalidPartitions, cause));
+        if new <= old {
+            return refuse(format!(
+                "the number of partitions must be above {old}, not {total}"
+            ));
+        }
+        if new > TOPIC_PARTITIONS_MAX {
+            return refuse(format!(
+                "a topic may have at most {TOPIC_PARTITIONS_MAX} partitions"
+            ));
+        }
+        if self.partition_count + new - old > CLUSTER_PARTITIONS_MAX {
+            let count = self.partition_count;
+            return refuse(format!(
+                "the cluster has {count} partitions, and may have at most {CLUSTER_PARTITIONS_MAX}"
+            ));
+        }
+        Ok(new - old)
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -138,10 +175,14 @@ impl Catalog {
     /// A refused command changes nothing.
     pub fn apply(&mut self, command: Command) -> Result<Outcome, Refusal> {
         let topic = match command {
-            Command::Found { cluster_id } => {
-                self.counters.cluster_id.get_or_insert(cluster_id);
+            Command::Found { cluster_id, founder } => {
+                if self.counters.cluster_id.is_none() {
+                    self.counters.cluster_id = Some(cluster_id);
+                    self.roster.found(founder);
+                }
                 return Ok(Outcome::Done);
             }
+            Command::Roster(change) => return self.roster.apply(change).map(|()| Outcome::Done),
             Command::ReserveProducerIds { count } => {
                 let start = self.counters.next_producer_id;
                 self.counters.next_producer_id += count;
@@ -155,7 +196,7 @@ impl Catalog {
             Command::CreateTopic {
                 name,
                 id,
-                partitions,
+                layout,
                 settings,
             } => {
                 self.check_unused(&name, id)?;
@@ -167,11 +208,12 @@ impl Catalog {
                         partitions: Vec::new(),
                         settings,
                     },
-                    partitions,
+                    layout.partitions.len() as i32,
+                    &layout,
                 )?
             }
-            Command::AddPartitions { topic, total } => {
-                self.grown(Topic::clone(self.find(&topic)?), total)?
+            Command::AddPartitions { topic, total, layout } => {
+                self.grown(Topic::clone(self.find(&topic)?), total, &layout)?
             }
             Command::AlterSettings {
                 topic,
@@ -213,30 +255,16 @@ impl Catalog {
     }
 
     /// The topic with `total` partitions. Takes their group ids, so nothing may fail after it.
-    fn grown(&mut self, mut topic: Topic, total: i32) -> Result<Topic, Refusal> {
-        let (old, new) = (topic.partitions.len(), total.max(0) as usize);
-        let refuse = |cause| Err(Refusal::new(ErrorCode::InvalidPartitions, cause));
-        if new <= old {
-            return refuse(format!(
-                "the number of partitions must be above {old}, not {total}"
-            ));
+    fn grown(&mut self, mut topic: Topic, total: i32, layout: &Layout) -> Result<Topic, Refusal> {
+        let added = self.check_growth(topic.partitions.len(), total)?;
+        if layout.partitions.len() != added {
+            let cause = format!("give one assignment for each of {added} new partitions");
+            return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, cause));
         }
-        if new > TOPIC_PARTITIONS_MAX {
-            return refuse(format!(
-                "a topic may have at most {TOPIC_PARTITIONS_MAX} partitions"
-            ));
-        }
-        if self.partition_count + new - old > CLUSTER_PARTITIONS_MAX {
-            let count = self.partition_count;
-            return refuse(format!(
-                "the cluster has {count} partitions, and may have at most {CLUSTER_PARTITIONS_MAX}"
-            ));
-        }
-        let first = FIRST_PARTITION_GROUP.0 + self.counters.partitions_ever;
-        topic
-            .partitions
-            .extend((first..).take(new - old).map(GroupId));
-        self.counters.partitions_ever += (new - old) as u64;
+        let first = self.next_group();
+        self.roster.add_groups(first, layout)?;
+        topic.partitions.extend((first.0..).take(added).map(GroupId));
+        self.counters.partitions_ever += added as u64;
         Ok(topic)
     }
 
@@ -259,6 +287,9 @@ impl Catalog {
         self.by_name.remove(topic.name.as_str());
         self.by_metric_name.remove(&metric_name(&topic.name));
         self.by_id.remove(&topic.id);
+        for &group in &topic.partitions {
+            self.roster.remove_group(group);
+        }
         for (start, _) in run_starts(topic) {
             self.by_group.remove(&start);
         }
@@ -283,15 +314,17 @@ impl From<Catalog> for Snapshot {
         let topics = catalog.by_name.into_values().collect();
         Self {
             counters: catalog.counters,
+            roster: catalog.roster,
             topics,
         }
     }
 }
 
 impl From<Snapshot> for Catalog {
-    fn from(Snapshot { counters, topics }: Snapshot) -> Self {
+    fn from(Snapshot { counters, roster, topics }: Snapshot) -> Self {
         let mut catalog = Self {
             counters,
+            roster,
             ..Self::default()
         };
         topics.into_iter().for_each(|topic| catalog.put(topic));
@@ -312,7 +345,7 @@ mod tests {
         Command::CreateTopic {
             name,
             id,
-            partitions,
+            layout: Layout::lone(partitions),
             settings: Vec::new(),
         }
     }
@@ -323,7 +356,7 @@ mod tests {
 
     #[test]
     fn commands_are_refused_with_kafkas_codes() {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog::lone();
         catalog.apply(create("a.b", 2)).unwrap();
         for (command, code) in [
             (create("a.b", 1), ErrorCode::TopicAlreadyExists),
@@ -335,6 +368,7 @@ mod tests {
                 Command::AddPartitions {
                     topic: key("a.b"),
                     total: 2,
+                    layout: Layout::lone(0),
                 },
                 ErrorCode::InvalidPartitions,
             ),
@@ -359,7 +393,7 @@ mod tests {
 
     #[test]
     fn deleting_a_topic_makes_room_in_a_full_cluster() {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog::lone();
         for index in 0..CLUSTER_PARTITIONS_MAX / TOPIC_PARTITIONS_MAX {
             catalog
                 .apply(create(&index.to_string(), TOPIC_PARTITIONS_MAX as i32))
@@ -379,6 +413,7 @@ mod tests {
             catalog
                 .apply(Command::Found {
                     cluster_id: cluster_id.into(),
+                    founder: Registration::example(1),
                 })
                 .unwrap();
             let reserved = catalog.apply(Command::ReserveProducerIds { count: 10 });
@@ -397,6 +432,7 @@ mod tests {
                 2 => Command::AddPartitions {
                     topic,
                     total: number,
+                    layout: Layout::lone(if replace { 1 } else { 2 }),
                 },
                 _ => Command::AlterSettings {
                     topic,
@@ -412,7 +448,7 @@ mod tests {
         fn groups_are_never_reused_refusals_change_nothing_and_snapshots_are_exact(
             commands in prop::collection::vec(any_command(), 0..40),
         ) {
-            let (mut catalog, mut owners) = (Catalog::default(), BTreeSet::new());
+            let (mut catalog, mut owners) = (Catalog::lone(), BTreeSet::new());
             for command in commands {
                 let before = catalog.clone();
                 match catalog.apply(command) {

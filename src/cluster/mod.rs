@@ -1,16 +1,35 @@
-//! The cluster's metadata: its topics, their settings, and the counters that must never repeat.
+//! The cluster's metadata, and the decisions made from it.
 //!
 //! A state machine over the metadata log, with no I/O, clock or randomness: whoever proposes a
-//! [`Command`] picks its ids, and every replica that applies it reaches the same [`Catalog`].
+//! [`Command`] picks its ids and brokers, and every replica that applies it reaches the same
+//! [`Catalog`]. Who is up and who leads changes too often for a log, and is in the [`Directory`].
 
+mod admin;
 mod catalog;
+mod controller;
+mod directory;
+mod placement;
+mod placer;
+mod roster;
 mod setting_table;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod topic;
 
+pub use admin::{AdminRequest, BrokerStatus, ClusterStatus};
 pub use catalog::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome, TopicKey};
+pub use controller::next_moves;
+pub use directory::{Claim, Directory};
+pub use placement::{Layout, Placement, Policy};
+pub use placer::Placer;
+pub use roster::{
+    COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, Member, Registration, Roster,
+};
 pub use setting_table::{SETTINGS, Setting, Support, ValueType};
 pub use settings::{Edit, TopicSettings};
 pub use topic::{
     CLUSTER_PARTITIONS_MAX, TOPIC_NAME_BYTES_MAX, TOPIC_PARTITIONS_MAX, Topic, check_topic_name,
 };
+
+pub use crate::replication::NodeId;

@@ -127,7 +127,7 @@ pub static SETTINGS: &[Setting] = &[
     setting("min.compaction.lag.ms", "0", Long(0),
         Effective("how long a new record is safe from compaction")),
     setting("min.insync.replicas", "1", Int(1..=i32::MAX),
-        Meaningless("as in Kafka it is capped at the number of replicas, which is 1")),
+        Effective("with fewer replicas in sync, `acks=all` is refused; capped at the number of replicas")),
     setting("preallocate", "false", Boolean,
         Meaningless("the broker decides how its files are allocated")),
     setting("remote.copy.lag.bytes", "-1", Long(-1), NO_TIERS),

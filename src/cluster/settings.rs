@@ -31,6 +31,7 @@ pub struct TopicSettings {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
+    pub min_insync_replicas: usize,
     log_append_time: bool,
     timestamp_before_max_ms: i64,
     timestamp_after_max_ms: i64,
@@ -115,6 +116,7 @@ impl TryFrom<Overrides> for TopicSettings {
         let policy = |wanted| items(values.text("cleanup.policy")).any(|policy| policy == wanted);
         let settings = Self {
             max_message_bytes: values.get("max.message.bytes"),
+            min_insync_replicas: values.get("min.insync.replicas"),
             segment_bytes: values.get("segment.bytes"),
             segment_ms: values.get("segment.ms"),
             retention_ms: Some(values.get("retention.ms")).filter(|&ms| ms >= 0),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ConsumerProtocolSubscription, TopicName};
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use uuid::Uuid;
 
-use crate::cluster::{Catalog, Command, TopicKey};
+use crate::cluster::{Catalog, Command, Layout, TopicKey};
 use crate::groups::*;
 
 pub const GROUP: &str = "g";
@@ -114,11 +114,11 @@ impl World {
         let topic = TopicKey::Name(name.into());
         let command = match (self.catalog.topic(name), partitions) {
             (_, 0) => Command::DeleteTopic { topic },
-            (Some(_), total) => Command::AddPartitions { topic, total },
+            (Some(old), total) => Command::AddPartitions { topic, total, layout: Layout::lone(total - old.partitions.len() as i32) },
             (None, _) => Command::CreateTopic {
                 name: name.into(),
                 id: Uuid::from_u64_pair(name.as_bytes()[0].into(), self.random.u64(..)),
-                partitions,
+                layout: Layout::lone(partitions),
                 settings: Vec::new(),
             },
         };

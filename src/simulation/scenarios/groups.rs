@@ -10,7 +10,7 @@ use futures::future::{join_all, join4};
 use uuid::Uuid;
 
 use crate::broker::coordinator::{Seat, Surroundings};
-use crate::cluster::{Catalog, Command};
+use crate::cluster::{Catalog, Command, Layout};
 use crate::error::ErrorCode;
 use crate::groups::*;
 use crate::replication::{Priority, Replica};
@@ -47,6 +47,10 @@ impl Surroundings for Rc<Scene> {
         self.catalog.clone()
     }
 
+    fn may_serve(&self, _: GroupId, _: u64) -> bool {
+        true
+    }
+
     fn coordinator(&self, store: Store, now: Now) -> Coordinator {
         let settings = Settings {
             initial_rebalance_delay: Duration::from_millis(5),
@@ -59,11 +63,11 @@ impl Surroundings for Rc<Scene> {
 
 impl Scene {
     fn new(world: &Rc<World>) -> Rc<Self> {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog::lone();
         let create = Command::CreateTopic {
             name: "t".into(),
             id: TOPIC,
-            partitions: PARTITIONS as i32,
+            layout: Layout::lone(PARTITIONS as i32),
             settings: Vec::new(),
         };
         catalog.apply(create).unwrap();

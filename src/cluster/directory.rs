@@ -1,0 +1,58 @@
+//! Which brokers are up, and which leads each group, as the leaders themselves tell it.
+//!
+//! It only guides clients. A stale entry costs them a retry, since Raft decides who may serve.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::NodeId;
+use crate::storage::GroupId;
+
+/// A broker's word that it leads a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub leader: NodeId,
+    pub term: u64,
+    pub in_sync: Vec<NodeId>,
+}
+
+#[derive(Debug, Default)]
+pub struct Directory {
+    up: BTreeSet<NodeId>,
+    claims: FxHashMap<GroupId, Claim>,
+}
+
+impl Directory {
+    pub fn is_up(&self, node: NodeId) -> bool {
+        self.up.contains(&node)
+    }
+
+    pub fn claim(&self, group: GroupId) -> Option<&Claim> {
+        self.claims.get(&group)
+    }
+
+    pub fn leader(&self, group: GroupId) -> Option<NodeId> {
+        Some(self.claim(group)?.leader)
+    }
+
+    /// Takes what `node` now says of some groups: that it leads them, or that it does not.
+    pub fn hear(&mut self, node: NodeId, news: impl IntoIterator<Item = (GroupId, Option<Claim>)>) {
+        self.up.insert(node);
+        for (group, claim) in news {
+            match (claim, self.claims.get(&group)) {
+                (Some(new), Some(old)) if new.term < old.term => {}
+                (Some(new), _) => _ = self.claims.insert(group, new),
+                (None, Some(old)) if old.leader == node => _ = self.claims.remove(&group),
+                (None, _) => {}
+            }
+        }
+    }
+
+    /// A broker's claims lapse with it.
+    pub fn lose(&mut self, node: NodeId) {
+        self.up.remove(&node);
+        self.claims.retain(|_, claim| claim.leader != node);
+    }
+}
