@@ -6,7 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Broker, Target};
-use crate::cluster::{Catalog, Command, Edit, Outcome, Topic, TopicKey, check_topic_name};
+use crate::cluster::{Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey, check_topic_name};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
 
@@ -30,6 +30,14 @@ pub struct NewTopic {
     /// Instead of the two counts: each partition's number, and the brokers to hold it.
     pub placement: Vec<(i32, Vec<i32>)>,
     pub settings: Vec<(String, Edit)>,
+}
+
+/// Raises a topic to `total` partitions. `placement` names the brokers to hold each new one.
+#[derive(Debug)]
+pub struct Growth {
+    pub name: String,
+    pub total: i32,
+    pub placement: Option<Vec<Vec<i32>>>,
 }
 
 #[derive(Debug)]
@@ -69,60 +77,81 @@ pub async fn on_accepted<A, R>(
 }
 
 impl Broker {
-    /// Carries out commands on topics, and returns each topic concerned. They are first tried on
-    /// a copy of the catalog, so that bad ones cost no write.
+    /// Carries out commands on topics, and returns each topic concerned.
     pub async fn change_topics(
         self: &Rc<Self>,
         commands: Vec<Result<Command, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let mut trial = Catalog::clone(&self.catalog());
-        let outcomes = if validate_only {
-            commands
-                .into_iter()
-                .map(|command| trial.apply(command?))
-                .collect()
-        } else {
-            let mut check = |command: Command| trial.apply(command.clone()).map(|_| command);
-            let checked = commands
-                .into_iter()
-                .map(|command| command.and_then(&mut check));
-            on_accepted(checked.collect(), async |commands| {
-                self.change_metadata(commands).await
-            })
-            .await
-        };
-        let topic = |outcome| match outcome {
-            Outcome::Topic(topic) | Outcome::Deleted(topic) => topic,
-            other => unreachable!("a command on a topic gave {other:?}"),
-        };
-        outcomes
-            .into_iter()
-            .map(|outcome| outcome.map(topic))
-            .collect()
+        let changed = self.plan_and_change(commands, validate_only, |command, _, _| Ok(command)).await;
+        changed.into_iter().map(|it| Ok(it?.0)).collect()
     }
 
+    /// Returns each new topic with its replication factor.
     pub async fn create_topics(
         self: &Rc<Self>,
         topics: Vec<Result<NewTopic, Refusal>>,
         validate_only: bool,
-    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+    ) -> Vec<Result<(Arc<Topic>, usize), Refusal>> {
         let too_many = topics.len() > NEW_TOPICS_MAX;
-        let plan = |topic: Result<_, _>| match too_many {
+        let plan = |topic, catalog: &Catalog, placer: &mut Placer| match too_many {
             true => Err(Refusal::new(
                 ErrorCode::PolicyViolation,
                 "create at most 10,000 topics at once",
             )),
-            false => self.plan_creation(topic?),
+            false => self.plan_creation(topic, catalog, placer),
         };
-        self.change_topics(topics.into_iter().map(plan).collect(), validate_only)
-            .await
+        self.plan_and_change(topics, validate_only, plan).await
+    }
+
+    pub async fn grow_topics(
+        self: &Rc<Self>,
+        growths: Vec<Result<Growth, Refusal>>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let grown = self.plan_and_change(growths, validate_only, plan_growth).await;
+        grown.into_iter().map(|it| it.map(drop)).collect()
+    }
+
+    /// Makes a command of each ask, and tries it on a copy of the newest catalog first, so that
+    /// bad ones cost no write. Gives each topic concerned, and its replication factor.
+    async fn plan_and_change<A>(
+        self: &Rc<Self>,
+        asks: Vec<Result<A, Refusal>>,
+        validate_only: bool,
+        plan: impl Fn(A, &Catalog, &mut Placer) -> Result<Command, Refusal>,
+    ) -> Vec<Result<(Arc<Topic>, usize), Refusal>> {
+        if let Err(refusal) = self.catch_up().await {
+            return asks.into_iter().map(|ask| ask.and(Err(refusal.clone()))).collect();
+        }
+        let before = self.catalog();
+        let (mut trial, mut placer) = (Catalog::clone(&before), Placer::new(&before, &self.directory()));
+        let tried = asks.into_iter().map(|ask| {
+            let command = plan(ask?, &trial, &mut placer)?;
+            let topic = topic_of(trial.apply(command.clone())?);
+            let factor = trial.placement(topic.partitions[0]).map_or(0, |it| it.wanted.voters.len());
+            Ok((command, topic, factor))
+        });
+        let carry_out = async |tried: Vec<(Command, Arc<Topic>, usize)>| {
+            if validate_only {
+                return tried.into_iter().map(|(_, topic, factor)| Ok((topic, factor))).collect();
+            }
+            let (commands, factors): (_, Vec<_>) = tried.into_iter().map(|it| (it.0, it.2)).unzip();
+            let outcomes = self.change_metadata(commands).await.into_iter().zip(factors);
+            let changed: Vec<_> = outcomes.map(|(it, factor)| Ok((topic_of(it?), factor))).collect();
+            let groups = changed.iter().flatten().flat_map(|(topic, _)| &topic.partitions);
+            let new = groups.filter(|&&it| before.placement(it).is_err());
+            self.await_spread(new.copied().collect()).await;
+            changed
+        };
+        on_accepted(tried.collect(), carry_out).await
     }
 
     /// Creates those of these topics that are missing, if this broker creates topics on demand.
     /// The catalog shows the result: a topic that could not be created is still missing.
     pub async fn auto_create(self: &Rc<Self>, names: impl Iterator<Item = &str>) {
-        if !self.options().auto_create_topics {
+        // Without a controller, waiting for one would hold up the news of the other topics.
+        if !self.options().auto_create_topics || self.directory().leader(METADATA_GROUP).is_none() {
             return;
         }
         let catalog = self.catalog();
@@ -152,84 +181,32 @@ impl Broker {
         }
     }
 
-    fn plan_creation(&self, topic: NewTopic) -> Result<Command, Refusal> {
-        let NewTopic {
-            name,
-            mut partitions,
-            replication_factor,
-            mut placement,
-            settings,
-        } = topic;
-        check_new_name(&name)?;
-        if !placement.is_empty() {
-            if partitions.is_some() || replication_factor.is_some() {
+    fn plan_creation(&self, mut topic: NewTopic, catalog: &Catalog, placer: &mut Placer) -> Result<Command, Refusal> {
+        let id = new_topic_id();
+        check_new_name(&topic.name)?;
+        // A taken name is reported first, as clients that create topics at start-up expect.
+        catalog.check_unused(&topic.name, id)?;
+        let layout = if topic.placement.is_empty() {
+            let count = topic.partitions.unwrap_or(self.options().default_partitions);
+            let (policy, factor) = match topic.replication_factor {
+                Some(factor) => (Policy::Counted, factor.max(0) as usize),
+                None => (Policy::Automatic, catalog.roster().default_replication_factor()),
+            };
+            let partitions = placer.lay_out(&[], catalog.check_growth(0, count)?, factor)?;
+            Layout { policy, partitions }
+        } else {
+            if topic.partitions.is_some() || topic.replication_factor.is_some() {
                 let cause = "with replica assignments, both counts must be -1";
                 return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
             }
-            placement.sort_unstable();
-            if !placement
-                .iter()
-                .map(|(number, _)| *number)
-                .eq(0..placement.len() as i32)
-            {
-                return Err(misplaced(
-                    "assign each partition once, counting from 0".into(),
-                ));
+            topic.placement.sort_unstable();
+            let (numbers, partitions): (Vec<_>, Vec<_>) = topic.placement.into_iter().unzip();
+            if !numbers.into_iter().eq(0..partitions.len() as i32) {
+                return Err(misplaced("assign each partition once, counting from 0".into()));
             }
-            placement
-                .iter()
-                .try_for_each(|(_, replicas)| self.check_replicas(replicas))?;
-            partitions = Some(placement.len() as i32);
-        }
-        // A taken name is reported first, as clients that create topics at start-up expect.
-        let is_new = self.catalog().topic(&name).is_none();
-        if let Some(factor) = replication_factor.filter(|&factor| factor != 1 && is_new) {
-            let cause =
-                format!("the replication factor must be 1, not {factor}: there is one broker");
-            return Err(Refusal::new(ErrorCode::InvalidReplicationFactor, cause));
-        }
-        let partitions = partitions.unwrap_or(self.options().default_partitions);
-        Ok(Command::CreateTopic {
-            name,
-            id: new_topic_id(),
-            partitions,
-            settings,
-        })
-    }
-
-    /// The command that raises a topic to `total` partitions. `placement` names the brokers to
-    /// hold each new one.
-    pub fn plan_growth(
-        &self,
-        name: &str,
-        total: i32,
-        placement: Option<Vec<Vec<i32>>>,
-    ) -> Result<Command, Refusal> {
-        let added = i64::from(total) - self.catalog().require(name)?.partitions.len() as i64;
-        if let Some(placement) = placement.filter(|_| added > 0) {
-            if placement.len() as i64 != added {
-                return Err(misplaced(format!(
-                    "give one assignment for each of {added} new partitions"
-                )));
-            }
-            placement
-                .iter()
-                .try_for_each(|replicas| self.check_replicas(replicas))?;
-        }
-        Ok(Command::AddPartitions {
-            topic: TopicKey::Name(name.into()),
-            total,
-        })
-    }
-
-    fn check_replicas(&self, replicas: &[i32]) -> Result<(), Refusal> {
-        let node_id = self.options().node_id;
-        match replicas == [node_id] {
-            true => Ok(()),
-            false => Err(misplaced(format!(
-                "the only possible assignment is [{node_id}]"
-            ))),
-        }
+            pinned(partitions[0].len(), partitions)?
+        };
+        Ok(Command::CreateTopic { name: topic.name, id, layout, settings: topic.settings })
     }
 
     /// The size of the file system that holds the data directory, if it will say.
@@ -261,6 +238,36 @@ impl Target {
             ));
         }
         Ok(target)
+    }
+}
+
+/// New partitions get as many replicas as the first has.
+fn plan_growth(growth: Growth, catalog: &Catalog, placer: &mut Placer) -> Result<Command, Refusal> {
+    let Growth { name, total, placement } = growth;
+    let groups = &catalog.require(&name)?.partitions;
+    let (added, first) = (catalog.check_growth(groups.len(), total)?, catalog.placement(groups[0])?);
+    let factor = first.wanted.voters.len();
+    let layout = match placement {
+        Some(partitions) => pinned(factor, partitions)?,
+        None => Layout {
+            policy: if first.policy == Policy::Pinned { Policy::Counted } else { first.policy },
+            partitions: placer.lay_out(groups, added, factor)?,
+        },
+    };
+    Ok(Command::AddPartitions { topic: TopicKey::Name(name), total, layout })
+}
+
+fn pinned(factor: usize, partitions: Vec<Vec<i32>>) -> Result<Layout, Refusal> {
+    match partitions.iter().all(|it| it.len() == factor) {
+        true => Ok(Layout { policy: Policy::Pinned, partitions }),
+        false => Err(misplaced(format!("give every partition {factor} replicas, like the first"))),
+    }
+}
+
+fn topic_of(outcome: Outcome) -> Arc<Topic> {
+    match outcome {
+        Outcome::Topic(topic) | Outcome::Deleted(topic) => topic,
+        other => unreachable!("a command on a topic gave {other:?}"),
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +13,17 @@ use futures::channel::oneshot;
 use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Broker, FOUNDING_REPLICA};
-use crate::cluster::Catalog;
+use super::Broker;
+use super::replicas::AnyReplica;
+use crate::cluster::{COORDINATORS, Catalog};
 use crate::error::ErrorCode;
 use crate::groups::{self, Coordinator, Deferred, Eviction, Now, Store};
 use crate::replication::{Machine, Priority, Replica, Ticket};
 use crate::runtime::{Clock, Condition};
-use crate::storage::{Entry, GroupId, Payload, StorageError};
+use crate::storage::{Entry, GroupId, Log, Payload, StorageError};
 
-/// The ids of the coordinators' logs. Like the hash that picks one, part of the disk format.
-pub(super) const COORDINATORS: RangeInclusive<u64> = 1..=COORDINATOR_COUNT;
-const COORDINATOR_COUNT: u64 = 16;
+const COORDINATOR_COUNT: u64 = *COORDINATORS.end() - *COORDINATORS.start() + 1;
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(100);
 
 /// All coordinators together may hold this fraction of the memory budget, twice over.
 const MEMORY_DIVISOR: usize = 16;
@@ -34,12 +33,21 @@ const STATE_BYTES_MIN: usize = 512 << 10;
 const UNAVAILABLE: ErrorCode = ErrorCode::CoordinatorNotAvailable;
 
 /// The coordinators of one shard. One whose log is damaged is missing.
-pub(super) type Coordinators = RefCell<BTreeMap<GroupId, Rc<Seat>>>;
+pub(super) type Coordinators = RefCell<BTreeMap<GroupId, Seated>>;
+
+pub(super) struct Seated {
+    pub seat: Rc<Seat>,
+    /// The last term that it led, and the last for which it caught up with the catalog.
+    led_term: u64,
+    prepared_term: u64,
+}
 
 /// What a seat needs of its broker, so that the simulation can stand in for one.
 pub trait Surroundings {
     fn clock(&self) -> &Clock;
     fn catalog(&self) -> Arc<Catalog>;
+    /// Whether the catalog is new enough for the leader of `term`.
+    fn may_serve(&self, id: GroupId, term: u64) -> bool;
     /// A live coordinator that takes over from `store`.
     fn coordinator(&self, store: Store, now: Now) -> Coordinator;
 }
@@ -60,6 +68,7 @@ struct Live {
     parked: Slab<oneshot::Sender<(Deferred, Ticket)>>,
 }
 
+/// The hash is part of the disk format.
 pub(super) fn coordinator_of(group: &str) -> GroupId {
     GroupId(COORDINATORS.start() + xxh3_64(group.as_bytes()) % COORDINATOR_COUNT)
 }
@@ -82,30 +91,62 @@ impl Machine for Store {
 }
 
 impl Broker {
-    /// The catalog must be loaded, or every topic would seem deleted and lose its offsets.
-    pub(super) async fn open_coordinators(self: &Rc<Self>) {
-        let ids = COORDINATORS
-            .map(GroupId)
-            .filter(|&id| self.shard_of(id) == self.shard());
-        let open = |id| async move {
-            if let Err(error) = self.open_coordinator(id).await {
-                tracing::error!(
-                    "the consumer groups of coordinator {} are offline: {error}",
-                    id.0
-                );
-            }
-        };
-        futures::future::join_all(ids.map(open)).await;
+    pub(super) fn open_coordinator(self: &Rc<Self>, log: Rc<Log>) -> Result<AnyReplica, StorageError> {
+        let id = log.group;
+        let replica = Replica::open(&self.host, log, Priority::Normal, Store::default())
+            .inspect_err(|error| tracing::error!("the consumer groups of coordinator {id} are offline: {error}"))?;
+        let seat = Seat::new(replica.clone());
+        self.spawn(seat.clone().keep_time(self.clone()));
+        let seated = Seated { seat, led_term: 0, prepared_term: 0 };
+        self.coordinators.borrow_mut().insert(id, seated);
+        Ok(replica)
     }
 
-    async fn open_coordinator(self: &Rc<Self>, id: GroupId) -> Result<(), StorageError> {
-        let (log, store) = (self.log_of(id), Store::default());
-        let replica = Replica::open(&self.host, log, FOUNDING_REPLICA, Priority::Normal, store)?;
-        replica.until_leading().await?;
-        let seat = Seat::new(replica);
-        self.coordinators.borrow_mut().insert(id, seat.clone());
-        self.spawn(seat.keep_time(self.clone()));
-        Ok(())
+    /// The seat, if this broker is the one to serve its groups.
+    pub(super) fn seat(&self, id: GroupId) -> Result<Rc<Seat>, ErrorCode> {
+        let seat = self.coordinators.borrow().get(&id).map(|it| it.seat.clone());
+        let led = seat.and_then(|seat| Some((seat.replica.leading_term()?, seat)));
+        match led {
+            Some((term, seat)) if self.is_prepared(id, term) => Ok(seat),
+            Some(_) => Err(ErrorCode::CoordinatorLoadInProgress),
+            None => Err(ErrorCode::NotCoordinator),
+        }
+    }
+
+    /// A new leader first catches up with the catalog. Under one older than its predecessor's,
+    /// new topics would seem deleted, and would lose their offsets.
+    pub(super) fn prepare_seat(self: &Rc<Self>, id: GroupId, term: u64) {
+        let mut coordinators = self.coordinators.borrow_mut();
+        let Some(seated) = coordinators.get_mut(&id).filter(|it| it.led_term != term) else {
+            return;
+        };
+        seated.led_term = term;
+        let (broker, seat) = (self.clone(), seated.seat.clone());
+        if self.catalog().roster().members().len() == 1 {
+            seated.prepared_term = term;
+            return seat.rouse();
+        }
+        self.spawn(async move {
+            while broker.catch_up().await.is_err() {
+                if seat.replica.check_leading() != Ok(term) {
+                    return;
+                }
+                broker.clock().sleep(CATCH_UP_INTERVAL).await;
+            }
+            if let Some(seated) = broker.coordinators.borrow_mut().get_mut(&id) {
+                seated.prepared_term = seated.prepared_term.max(term);
+            }
+            seat.rouse();
+            broker.report([id]).await;
+        });
+    }
+
+    /// Whether the leader of `term` may serve. Only a coordinator has anything to wait for, and
+    /// not on a lone broker, whose catalog is always the newest.
+    pub(super) fn is_prepared(&self, id: GroupId, term: u64) -> bool {
+        let coordinators = self.coordinators.borrow();
+        coordinators.get(&id).is_none_or(|it| it.prepared_term == term)
+            || self.catalog().roster().members().len() == 1
     }
 }
 
@@ -116,6 +157,10 @@ impl Surroundings for Rc<Broker> {
 
     fn catalog(&self) -> Arc<Catalog> {
         Broker::catalog(self)
+    }
+
+    fn may_serve(&self, id: GroupId, term: u64) -> bool {
+        self.is_prepared(id, term)
     }
 
     fn coordinator(&self, store: Store, now: Now) -> Coordinator {
@@ -146,6 +191,12 @@ impl Seat {
             wake_at: Cell::new(Some(Duration::ZERO)),
             wake_is_sooner: Condition::default(),
         })
+    }
+
+    /// Has the seat notice at once that it has gained or lost the lead, or its log.
+    pub fn rouse(&self) {
+        self.wake_at.set(Some(Duration::ZERO));
+        self.wake_is_sooner.notify();
     }
 
     /// Serves a request that the coordinator answers at once.
@@ -205,6 +256,7 @@ impl Seat {
         event: impl FnOnce(&mut Live) -> T,
     ) -> Option<T> {
         let term = self.replica.check_leading().ok()?;
+        broker.may_serve(self.replica.log.group, term).then_some(())?;
         let now = Now {
             monotonic: broker.clock().now(),
             unix_ms: broker.clock().unix_ms(),
@@ -251,6 +303,9 @@ impl Seat {
             {
                 // A failure has nobody to be reported to, and has cleared the deadline.
                 let _ = self.run(&broker, |_| ());
+                if self.replica.log.check_open().is_err() {
+                    return;
+                }
             }
         }
     }

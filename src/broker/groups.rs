@@ -8,7 +8,8 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::Broker;
-use super::coordinator::{COORDINATORS, Seat, coordinator_of};
+use super::coordinator::{Seat, coordinator_of};
+use crate::cluster::{COORDINATORS, Registration};
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::{
     Caller, ClassicDescription, Commit, Committed, ConsumerDescription, ConsumerHeartbeat,
@@ -140,10 +141,23 @@ impl Broker {
             .await
     }
 
+    /// The groups that this broker coordinates. Clients ask every broker, so this fails while any
+    /// coordinator has no leader: their list would lack its groups.
     pub async fn list_groups(self: &Rc<Self>) -> Result<Vec<Summary>> {
+        let mut own = Vec::new();
+        for id in COORDINATORS.map(GroupId) {
+            let leader = self.directory().leader(id).ok_or(ErrorCode::CoordinatorNotAvailable)?;
+            own.extend((leader == self.options.node_id).then_some(id));
+        }
         let list = async |broker: Rc<Self>, seat: Rc<Seat>| seat.ask(&broker, |it| it.list()).await;
-        let lists = try_join_all(COORDINATORS.map(|id| self.on_seat(GroupId(id), list)));
-        Ok(lists.await?.concat())
+        let lists = try_join_all(own.into_iter().map(|id| self.on_seat(id, list))).await;
+        Ok(lists.or(Err(ErrorCode::CoordinatorNotAvailable))?.concat())
+    }
+
+    /// The broker that serves a group, if one does now.
+    pub fn find_coordinator(&self, group: &str) -> Option<Registration> {
+        let leader = self.directory().leader(coordinator_of(group))?;
+        self.live_broker(leader)
     }
 
     async fn ask<T: Send + 'static>(
@@ -163,8 +177,8 @@ impl Broker {
         work: impl AsyncFnOnce(Rc<Self>, Rc<Seat>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let work = async move |broker: Rc<Self>| {
-            let seat = broker.coordinators.borrow().get(&id).cloned();
-            work(broker, seat.ok_or(ErrorCode::CoordinatorNotAvailable)?).await
+            let seat = broker.seat(id)?;
+            work(broker, seat).await
         };
         self.on_shard(self.shard_of(id), work).await
     }

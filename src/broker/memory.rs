@@ -39,6 +39,11 @@ impl Memory {
         shard_bytes / 16
     }
 
+    /// The part for frames from other brokers, and again for those to them.
+    pub(super) fn peer_bytes(shard_bytes: usize) -> usize {
+        shard_bytes / 16
+    }
+
     /// No larger request is read.
     pub fn request_bytes_max(&self) -> usize {
         self.large_requests.limit()

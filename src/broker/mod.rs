@@ -4,42 +4,52 @@
 //! shards that own its partitions.
 
 mod admin;
+mod control;
 pub(crate) mod coordinator;
 mod fetch;
 mod groups;
 mod housekeeping;
 mod memory;
-mod metadata;
+mod moves;
 mod offsets;
 mod partitions;
 mod produce;
+mod replicas;
 mod routing;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
 
-pub use admin::{NewTopic, on_accepted};
+pub use admin::{Growth, NewTopic, on_accepted};
 pub use fetch::{FetchLimits, Read};
 pub use memory::Memory;
+pub use moves::Reassignment;
 pub use partitions::Target;
-pub use produce::{Appended, Produce};
+pub use produce::{Acks, Appended, Produce};
 
-use crate::cluster::Catalog;
-pub use crate::partition::{Fetched, Found, OffsetQuery, PartitionStatus};
+use crate::cluster::{Catalog, Directory};
+pub use crate::partition::{Fetched, Found, OffsetQuery};
 use crate::replication::Host;
 use crate::runtime::{Clock, Mailbox, Shard, ZeroCopy};
-use crate::storage::{GroupId, Log, Membership, StorageError, Store};
+use crate::storage::{StorageError, Store};
 
-/// The Raft id of a group's first replica.
-const FOUNDING_REPLICA: u64 = 1;
+/// How long a stopping broker tries to hand over what it leads.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
+/// Time for the replies that send clients to the new leaders.
+const FAREWELL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct Options {
     pub node_id: i32,
     pub advertised_host: String,
     pub advertised_port: u16,
+    /// Where other brokers reach this one, if they can.
+    pub peer_address: Option<String>,
+    pub seeds: Vec<String>,
+    pub rack: Option<String>,
     pub data_dir: PathBuf,
     pub auto_create_topics: bool,
     pub default_partitions: i32,
@@ -58,10 +68,13 @@ pub struct Broker {
     host: Rc<Host>,
     memory: Memory,
     catalog: RefCell<Arc<Catalog>>,
+    /// Shared by all shards, and never touched by a produce or a fetch.
+    directory: Arc<RwLock<Directory>>,
+    replicas: replicas::Replicas,
     partitions: partitions::Partitions,
     coordinators: coordinator::Coordinators,
     /// Only on the shard that owns the metadata group.
-    metadata: OnceCell<metadata::Metadata>,
+    control: OnceCell<control::Control>,
     stopping: Cell<bool>,
 }
 
@@ -72,6 +85,7 @@ impl Broker {
         runtime: Shard,
         shard: usize,
         mailboxes: Arc<[Mailbox]>,
+        directory: Arc<RwLock<Directory>>,
         store: Rc<Store>,
     ) -> Rc<Self> {
         let broker = Rc::new(Self {
@@ -82,9 +96,11 @@ impl Broker {
             mailboxes,
             host: Host::start(store),
             catalog: RefCell::default(),
+            directory,
+            replicas: Default::default(),
             partitions: Default::default(),
             coordinators: Default::default(),
-            metadata: OnceCell::new(),
+            control: OnceCell::new(),
             stopping: Cell::new(false),
         });
         broker.make_current();
@@ -97,6 +113,11 @@ impl Broker {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
+    }
+
+    /// Who is up and who leads. Do not hold it across a wait.
+    pub fn directory(&self) -> RwLockReadGuard<'_, Directory> {
+        self.directory.read().expect("a panic ends the process")
     }
 
     pub fn memory(&self) -> &Memory {
@@ -119,8 +140,12 @@ impl Broker {
         self.runtime.env.spawn(task);
     }
 
-    /// Turns new writes away, finishes those under way, and checkpoints this shard.
+    /// Hands over what it leads, turns new writes away, finishes those under way, and checkpoints this shard.
     pub async fn stop(&self) -> Result<(), StorageError> {
+        if self.catalog().roster().members().len() > 1 {
+            self.clock().timeout(HAND_OVER_PATIENCE, self.host.hand_over_all()).await;
+            self.clock().sleep(FAREWELL).await;
+        }
         self.stopping.set(true);
         self.store().close().await
     }
@@ -129,14 +154,7 @@ impl Broker {
         &self.host.store
     }
 
-    /// The log of a group that this shard owns, founded if it is new.
-    fn log_of(&self, group: GroupId) -> Rc<Log> {
-        let founding = || Membership {
-            voters: vec![FOUNDING_REPLICA],
-            ..Membership::default()
-        };
-        self.store()
-            .log(group)
-            .unwrap_or_else(|| self.store().create_log(group, founding()))
+    fn directory_mut(&self) -> RwLockWriteGuard<'_, Directory> {
+        self.directory.write().expect("a panic ends the process")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Broker, Found, OffsetQuery, PartitionStatus, Target};
+use super::{Broker, Found, OffsetQuery, Target};
 use crate::error::Refusal;
 use crate::partition::Partition;
 use crate::record::{LeaderEpoch, Offset};
@@ -29,22 +29,16 @@ impl Broker {
         .await
     }
 
-    /// An error means that the partition is offline or gone.
-    pub async fn describe_partitions(
-        self: &Rc<Self>,
-        groups: Vec<GroupId>,
-    ) -> Vec<Result<PartitionStatus, Refusal>> {
-        let targets = groups.into_iter().map(|group| {
-            (
-                Target {
-                    group,
-                    leader_epoch: None,
-                },
-                (),
-            )
-        });
-        self.ask_leaders(targets.collect(), async |partition, ()| partition.status())
-            .await
+    /// The size of this broker's replica of each partition, if it has a sound one.
+    pub async fn replica_sizes(self: &Rc<Self>, groups: Vec<GroupId>) -> Vec<Option<u64>> {
+        let measure = async |broker: Rc<Self>, groups: Vec<GroupId>| {
+            let size_bytes = |group| {
+                let log = broker.partition(group).ok()?.replica.log.clone();
+                log.check_open().ok().map(|()| log.size_bytes())
+            };
+            groups.into_iter().map(size_bytes).collect()
+        };
+        self.scatter(groups, |&group| Some(group), measure).await
     }
 
     /// Durably deletes the records below each offset, or else below the high watermark.

@@ -1,4 +1,4 @@
-//! The partitions that a shard owns, kept in step with the catalog.
+//! The partitions that a shard holds a replica of.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Broker, FOUNDING_REPLICA};
+use super::Broker;
+use super::replicas::AnyReplica;
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
 use crate::record::LeaderEpoch;
-use crate::storage::{GroupId, Rolling};
-
-const OPENED_PER_TURN: usize = 256;
+use crate::storage::{GroupId, Log, Rolling, StorageError};
 
 /// A partition, and the leader epoch that the client believes it to be in.
 #[derive(Clone, Copy, Debug)]
@@ -53,10 +52,11 @@ impl Broker {
     pub(super) fn partition(&self, group: GroupId) -> Result<Rc<Partition>, Refusal> {
         match self.partitions.borrow().get(&group) {
             Some(owned) => owned.partition.clone(),
-            None => Err(Refusal::new(
-                ErrorCode::UnknownTopicOrPartition,
-                "there is no such partition",
-            )),
+            None => {
+                self.catalog().placement(group)?;
+                let cause = "this broker has no replica of the partition";
+                Err(Refusal::new(ErrorCode::NotLeaderOrFollower, cause))
+            }
         }
     }
 
@@ -67,65 +67,34 @@ impl Broker {
         Ok(partition)
     }
 
-    /// Opens or updates this shard's partitions of `topics`, and waits until they can serve.
-    pub(super) async fn open_partitions(&self, topics: &[Arc<Topic>]) {
-        let mut opened = Vec::new();
-        for topic in topics {
-            let rolling = Rolling {
-                bytes: topic.settings.segment_bytes,
-                age_ms: topic.settings.segment_ms,
-            };
-            for &group in topic
-                .partitions
-                .iter()
-                .filter(|group| self.shard_of(**group) == self.shard)
-            {
-                let log = self.log_of(group);
-                log.rolling.set(rolling);
-                if let Some(owned) = self.partitions.borrow_mut().get_mut(&group) {
-                    owned.topic = topic.clone();
-                    continue;
-                }
-                let partition = Partition::open(&self.host, log, FOUNDING_REPLICA)
-                    .map(Rc::new)
-                    .map_err(Refusal::from);
-                match &partition {
-                    Ok(partition) => opened.push(partition.clone()),
-                    Err(cause) => tracing::error!(
-                        "a partition of {} (log {group}) is offline: {cause}",
-                        topic.name
-                    ),
-                }
-                self.partitions.borrow_mut().insert(
-                    group,
-                    Owned {
-                        topic: topic.clone(),
-                        partition,
-                    },
-                );
-                if opened.len() % OPENED_PER_TURN == OPENED_PER_TURN - 1 {
-                    self.clock().next_turn().await;
-                }
-            }
-        }
-        for partition in opened {
-            // One that goes offline instead says so to those who use it.
-            let _ = partition.replica.until_leading().await;
-        }
+    /// Opens a partition on its log. If that fails, it stays offline and says why.
+    pub(super) fn open_partition(&self, topic: &Arc<Topic>, log: Rc<Log>) -> Result<AnyReplica, StorageError> {
+        let group = log.group;
+        log.rolling.set(rolling(topic));
+        let opened = Partition::open(&self.host, log).map(Rc::new);
+        let partition = opened.as_ref().cloned().map_err(|cause| {
+            tracing::error!("a partition of {} (log {group}) is offline: {cause}", topic.name);
+            Refusal::new(ErrorCode::KafkaStorageError, cause.to_string())
+        });
+        let topic = topic.clone();
+        self.partitions.borrow_mut().insert(group, Owned { topic, partition });
+        Ok(opened?.replica.clone())
     }
 
-    /// Deletes those of `groups` that this shard owns. The catalog must be durably rid of them.
-    pub(super) fn delete_partitions(&self, groups: impl Iterator<Item = GroupId>) {
-        for group in groups.filter(|group| self.shard_of(*group) == self.shard) {
-            self.store().delete_log(group);
-            if let Some(Ok(partition)) = self
-                .partitions
-                .borrow_mut()
-                .remove(&group)
-                .map(|owned| owned.partition)
-            {
-                partition.dismiss_waiters();
+    /// Applies a topic's new settings to its partition here, if there is one.
+    pub(super) fn update_partition(&self, topic: &Arc<Topic>, group: GroupId) {
+        if let Some(owned) = self.partitions.borrow_mut().get_mut(&group) {
+            owned.topic = topic.clone();
+            if let Ok(partition) = &owned.partition {
+                partition.replica.log.rolling.set(rolling(topic));
             }
         }
+    }
+}
+
+fn rolling(topic: &Topic) -> Rolling {
+    Rolling {
+        bytes: topic.settings.segment_bytes,
+        age_ms: topic.settings.segment_ms,
     }
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::{Broker, Target};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
+use crate::partition::Partition;
 use crate::record::{self, Header, INFLATED_BYTES_MAX, Offset};
 use crate::runtime::Charge;
 use crate::storage::GroupId;
@@ -16,6 +17,14 @@ use crate::storage::GroupId;
 /// few bytes can cause.
 const INFLATED_BYTES_FREE: usize = 16 << 20;
 const INFLATION_MAX: usize = 256;
+
+/// Either way, a batch is on a majority's disks before it is acknowledged or read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    /// Also refuses the batch if fewer than `min.insync.replicas` are in sync.
+    All,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
@@ -28,22 +37,24 @@ struct Checked {
     group: GroupId,
     batch: Bytes,
     append_time_ms: Option<i64>,
+    in_sync_min: usize,
 }
 
 /// One request's batches. Each call of `add` or `refuse` takes the next place in the results.
 pub struct Produce<'a> {
     broker: &'a Rc<Broker>,
+    acks: Acks,
     inflate_bytes_left: usize,
     batches: Vec<Result<Checked, Refusal>>,
 }
 
 impl Broker {
-    /// There is no `acks` to choose: a batch is always durable before it is acknowledged or read.
-    pub fn produce(self: &Rc<Self>, batch_count: usize, request_bytes: usize) -> Produce<'_> {
+    pub fn produce(self: &Rc<Self>, acks: Acks, batch_count: usize, request_bytes: usize) -> Produce<'_> {
         let inflate_bytes_left =
             (INFLATED_BYTES_FREE + INFLATION_MAX * request_bytes).min(INFLATED_BYTES_MAX);
         Produce {
             broker: self,
+            acks,
             inflate_bytes_left,
             batches: Vec::with_capacity(batch_count),
         }
@@ -66,20 +77,24 @@ impl Broker {
                 group,
                 batch,
                 append_time_ms,
+                in_sync_min,
             } = checked?;
             let partition = self.partition(group)?;
             space.as_ref().map_err(Refusal::clone)?;
-            let (base_offset, ticket) = partition.append(batch)?;
-            Ok::<_, Refusal>((partition, ticket, base_offset, append_time_ms))
+            if in_sync_min > 1 {
+                check_in_sync(&partition, in_sync_min)?;
+            }
+            let proposal = partition.append(batch)?;
+            Ok::<_, Refusal>((partition, proposal, append_time_ms))
         };
         let proposals: SmallVec<[_; 1]> = batches.into_iter().map(propose).collect();
         async move {
             let mut results = Vec::with_capacity(proposals.len());
             for proposal in proposals {
                 results.push(match proposal {
-                    Ok((partition, ticket, base_offset, append_time_ms)) => {
-                        let committed = partition.replica.committed(ticket).await;
-                        committed.map(|()| Appended {
+                    Ok((partition, proposal, append_time_ms)) => {
+                        let committed = partition.outcome(proposal).await;
+                        committed.map(|base_offset| Appended {
                             base_offset,
                             append_time_ms,
                             log_start: partition.log_start(),
@@ -138,6 +153,22 @@ impl Produce<'_> {
             group,
             batch,
             append_time_ms: rules.append_time_ms,
+            in_sync_min: match self.acks {
+                Acks::Leader => 1,
+                Acks::All => topic.settings.min_insync_replicas,
+            },
         })
     }
+}
+
+/// As in Kafka, no more replicas are asked for than the partition has.
+fn check_in_sync(partition: &Partition, wanted: usize) -> Result<(), Refusal> {
+    let replica = &partition.replica;
+    replica.check_leading()?;
+    let (in_sync, needed) = (replica.in_sync_count(), wanted.min(replica.voter_count()));
+    if in_sync < needed {
+        let cause = format!("{in_sync} replicas are in sync, and min.insync.replicas needs {needed}");
+        return Err(Refusal::new(ErrorCode::NotEnoughReplicas, cause));
+    }
+    Ok(())
 }

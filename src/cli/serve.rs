@@ -75,6 +75,26 @@ pub struct Args {
     #[arg(value_parser = value_parser!(i32).range(0..=i32::MAX.into()))]
     node_id: i32,
 
+    /// The address for other brokers; without it this broker stays alone
+    #[arg(long, env = "LEAT_PEER_LISTEN", value_name = "HOST:PORT", value_parser = listen_address)]
+    peer_listen: Option<SocketAddr>,
+
+    /// The address that other brokers are told to connect to [default: that of --peer-listen]
+    #[arg(long, env = "LEAT_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
+    peer_advertise: Option<(String, u16)>,
+
+    /// The peer addresses of the brokers to form a cluster with, or of some that have one
+    #[arg(long, env = "LEAT_SEEDS", value_name = "HOST:PORT,...", value_parser = seeds)]
+    seeds: Option<Seeds>,
+
+    /// A file with the secret that brokers prove to each other; needed beyond loopback
+    #[arg(long, env = "LEAT_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+
+    /// This broker's rack or zone; a partition's replicas are spread over racks
+    #[arg(long, env = "LEAT_RACK", value_name = "NAME", value_parser = rack)]
+    rack: Option<String>,
+
     /// Create a topic when a client first asks for it
     #[arg(
         long,
@@ -124,6 +144,9 @@ pub struct Args {
 #[derive(Clone, Debug, PartialEq)]
 struct Cores(Vec<usize>);
 
+#[derive(Clone, Debug)]
+struct Seeds(Vec<(String, u16)>);
+
 /// `given` is what `args` was parsed from.
 pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
     super::config_file::check_variables()?;
@@ -147,6 +170,11 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         shards: args.shards.map(usize::from),
         memory_bytes: args.memory,
         node_id: args.node_id,
+        peer_listen: args.peer_listen,
+        peer_advertise: args.peer_advertise,
+        seeds: args.seeds.map(|seeds| seeds.0).unwrap_or_default(),
+        cluster_secret_file: args.cluster_secret_file,
+        rack: args.rack,
         allow_anonymous: args.allow_anonymous,
         auto_create_topics: args.auto_create_topics,
         default_partitions: args.default_partitions,
@@ -178,6 +206,18 @@ fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
         .filter(|(host, _)| (1..=253).contains(&host.len()) && host.bytes().all(legal))
         .and_then(|(host, port)| Some((host.into(), port.parse().ok().filter(|&port| port > 0)?)))
         .ok_or("write HOST:PORT, such as broker.example.com:9092")
+}
+
+fn seeds(text: &str) -> Result<Seeds, &'static str> {
+    let seeds = text.split(',').map(|seed| host_and_port(seed.trim()));
+    seeds.collect::<Result<_, _>>().map(Seeds)
+}
+
+fn rack(text: &str) -> Result<String, &'static str> {
+    match (1..=255).contains(&text.len()) && !text.contains(char::is_control) {
+        true => Ok(text.into()),
+        false => Err("write a name of 1 to 255 bytes, such as eu-west-1a"),
+    }
 }
 
 fn cores(text: &str) -> Result<Cores, &'static str> {

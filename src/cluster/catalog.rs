@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Registration, Roster, TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
+    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster, TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
 };
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -107,6 +107,11 @@ impl Catalog {
         &self.roster
     }
 
+    /// Like [`Roster::placement`], with Kafka's error for a miss.
+    pub fn placement(&self, group: GroupId) -> Result<&Arc<Placement>, Refusal> {
+        self.roster.placement(group).ok_or_else(no_such_partition)
+    }
+
     /// The group of the next partition to be created.
     pub(super) fn next_group(&self) -> GroupId {
         GroupId(FIRST_PARTITION_GROUP.0 + self.counters.partitions_ever)
@@ -162,8 +167,7 @@ impl Catalog {
             let number = first + (group.0 - start.0) as usize;
             (topic.partitions.get(number) == Some(&group)).then_some((topic, number as i32))
         });
-        let unknown = || Refusal::new(ErrorCode::UnknownTopicOrPartition, "no such partition");
-        found.ok_or_else(unknown)
+        found.ok_or_else(no_such_partition)
     }
 
     /// All topics, in order of name.
@@ -240,7 +244,7 @@ impl Catalog {
         }
     }
 
-    fn check_unused(&self, name: &str, id: Uuid) -> Result<(), Refusal> {
+    pub fn check_unused(&self, name: &str, id: Uuid) -> Result<(), Refusal> {
         check_topic_name(name)?;
         if self.by_name.contains_key(name) || self.by_id.contains_key(&id) {
             let cause = format!("Topic '{name}' already exists.");
@@ -294,6 +298,10 @@ impl Catalog {
             self.by_group.remove(&start);
         }
     }
+}
+
+pub(super) fn no_such_partition() -> Refusal {
+    Refusal::new(ErrorCode::UnknownTopicOrPartition, "no such partition")
 }
 
 fn run_starts(topic: &Topic) -> impl Iterator<Item = (GroupId, usize)> {

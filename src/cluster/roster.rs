@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::catalog::no_such_partition;
 use super::{Layout, NodeId, Placement, Policy};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::{GroupId, ReplicaId};
@@ -86,6 +87,10 @@ impl Roster {
 
     pub fn placements(&self) -> impl Iterator<Item = (GroupId, &Arc<Placement>)> {
         self.placements.iter().map(|(&group, it)| (group, it))
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.placements.len()
     }
 
     /// Whether this roster is at least as new as the one that first named `replica`.
@@ -271,9 +276,8 @@ impl Roster {
     }
 
     fn edit(&mut self, group: GroupId) -> Result<&mut Placement, Refusal> {
-        let unknown = || Refusal::new(ErrorCode::UnknownTopicOrPartition, "no such partition");
         let placement = self.placements.get_mut(&group);
-        placement.map(Arc::make_mut).ok_or_else(unknown)
+        placement.map(Arc::make_mut).ok_or_else(no_such_partition)
     }
 }
 

@@ -79,9 +79,7 @@ async fn read_requests(
         let Frame { bytes, lease } = inbound.frame(frame_bytes_max).await?;
         if bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
             let reply = session
-                .produce(bytes)
-                .map_err(refusal)?
-                .inspect(move |_| drop(lease));
+                .produce(bytes, lease).map_err(refusal)?;
             pipeline.replies.borrow_mut().push_back(reply.boxed_local());
             pipeline.unanswered.update(|count| count + 1);
             pipeline.submitted.notify();

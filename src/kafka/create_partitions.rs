@@ -9,13 +9,14 @@ use super::Session;
 use super::api::Handler;
 use super::codec::Call;
 use super::translate::{error_code, error_message, once_each};
+use crate::broker::Growth;
 
 impl Handler for CreatePartitionsRequest {
     const SERVED: RangeInclusive<i16> = 0..=3;
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> CreatePartitionsResponse {
         let (names, asked) = once_each(self.topics.iter().map(|topic| (&topic.name, topic)));
-        let commands = asked.into_iter().map(|topic| {
+        let growths = asked.into_iter().map(|topic| {
             let topic = topic?;
             let placement = topic.assignments.as_ref().map(|assignments| {
                 let replicas = assignments.iter().map(|assignment| &assignment.broker_ids);
@@ -23,13 +24,11 @@ impl Handler for CreatePartitionsRequest {
                     .map(|ids| ids.iter().map(|id| id.0).collect())
                     .collect()
             });
-            session
-                .broker
-                .plan_growth(&topic.name, topic.count, placement)
+            Ok(Growth { name: topic.name.to_string(), total: topic.count, placement })
         });
         let results = session
             .broker
-            .change_topics(commands.collect(), self.validate_only)
+            .grow_topics(growths.collect(), self.validate_only)
             .await;
 
         let rows = names.into_iter().zip(results).map(|(name, result)| {

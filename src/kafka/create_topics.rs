@@ -34,10 +34,10 @@ impl Handler for CreateTopicsRequest {
                 .with_error_code(error_code(&result))
                 .with_error_message(error_message(&result));
             match result {
-                Ok(topic) if call.version >= 5 => row
+                Ok((topic, factor)) if call.version >= 5 => row
                     .with_topic_id(topic.id)
                     .with_num_partitions(topic.partitions.len() as i32)
-                    .with_replication_factor(1)
+                    .with_replication_factor(factor as i16)
                     .with_configs(Some(configs(&topic))),
                 _ => row,
             }

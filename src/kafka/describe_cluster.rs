@@ -32,11 +32,13 @@ impl Handler for DescribeClusterRequest {
                 .with_error_code(error.code())
                 .with_error_message(Some(cause.into()));
         }
-        let options = session.broker.options();
-        let this_broker = DescribeClusterBroker::default()
-            .with_broker_id(options.node_id.into())
-            .with_host(text(&options.advertised_host))
-            .with_port(options.advertised_port.into());
+        let brokers = session.broker.live_brokers().into_iter().map(|it| {
+            DescribeClusterBroker::default()
+                .with_broker_id(it.node_id.into())
+                .with_host(text(it.host))
+                .with_port(it.port.into())
+                .with_rack(it.rack.map(text))
+        });
         let operations = operation_bits(
             self.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
@@ -45,8 +47,8 @@ impl Handler for DescribeClusterRequest {
             .with_cluster_id(text(
                 session.broker.catalog().cluster_id().unwrap_or_default(),
             ))
-            .with_controller_id(options.node_id.into())
-            .with_brokers(vec![this_broker])
+            .with_controller_id(session.broker.controller().into())
+            .with_brokers(brokers.collect())
             .with_cluster_authorized_operations(operations)
     }
 }

@@ -61,9 +61,9 @@ fn answer(call: &Call, session: &Session) -> Result<Vec<Bytes>, Close> {
                 .and_then(|()| catalog.require(name))
                 .map(|topic| topic_configs(topic, &request)),
             BROKER if name.is_empty() || name.parse() == Ok(options.node_id) => {
-                Ok(broker_configs(options))
+                Ok(broker_configs(options, catalog.roster().default_replication_factor()))
             }
-            BROKER => Err(invalid_request("no broker has this id")),
+            BROKER => Err(invalid_request("only the broker with this id can describe it")),
             _ => Err(no_such_resource()),
         };
         let row = DescribeConfigsResult::default()
@@ -140,7 +140,7 @@ fn topic_configs(topic: &Topic, request: &DescribeConfigsRequest) -> Vec<Config>
 }
 
 /// Leat's own settings under Kafka's names, and the topic defaults that tools look for.
-fn broker_configs(options: &Options) -> Vec<Config> {
+fn broker_configs(options: &Options, replication_factor: usize) -> Vec<Config> {
     let listener = format!(
         "PLAINTEXT://{}:{}",
         options.advertised_host, options.advertised_port
@@ -153,7 +153,7 @@ fn broker_configs(options: &Options) -> Vec<Config> {
             BOOLEAN,
         ),
         ("broker.id", options.node_id.to_string(), INT),
-        ("default.replication.factor", "1".into(), INT),
+        ("default.replication.factor", replication_factor.to_string(), INT),
         ("delete.topic.enable", "true".into(), BOOLEAN),
         // Consoles read the level of the protocol from this one.
         ("inter.broker.protocol.version", "4.4".into(), STRING),

@@ -22,16 +22,16 @@ impl Handler for DescribeLogDirsRequest {
         let (broker, catalog) = (&session.broker, session.broker.catalog());
         let chosen = choose(self, &catalog);
         let groups = chosen.values().flatten().map(|(_, group)| *group);
-        let mut statuses = broker
-            .describe_partitions(groups.collect())
+        let mut sizes = broker
+            .replica_sizes(groups.collect())
             .await
             .into_iter();
 
         let topics = chosen.into_iter().map(|(name, partitions)| {
-            let partitions = partitions.into_iter().zip(&mut statuses);
-            let online = partitions.filter_map(|((number, _), status)| {
+            let partitions = partitions.into_iter().zip(&mut sizes);
+            let online = partitions.filter_map(|((number, _), size_bytes)| {
                 let partition = DescribeLogDirsPartition::default().with_partition_index(number);
-                Some(partition.with_partition_size(status.ok()?.size_bytes as i64))
+                Some(partition.with_partition_size(size_bytes? as i64))
             });
             let name = TopicName(text(name));
             DescribeLogDirsTopic::default()

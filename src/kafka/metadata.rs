@@ -15,10 +15,11 @@ use super::Session;
 use super::api::Handler;
 use super::codec::{Call, TopicRef};
 use super::describe_cluster::CLUSTER_OPERATIONS;
-use super::translate::{operation_bits, resolve, text, topic_name};
-use crate::broker::{Broker, PartitionStatus};
-use crate::cluster::{Topic, check_topic_name};
-use crate::error::{ErrorCode, Refusal};
+use super::translate::{broker_ids, operation_bits, resolve, text, topic_name};
+use crate::broker::Broker;
+use crate::cluster::{Catalog, Claim, Directory, Topic, check_topic_name};
+use crate::error::ErrorCode;
+use crate::storage::GroupId;
 
 /// Read, write, create, delete, alter, describe, describe configs and alter configs.
 const TOPIC_OPERATIONS: &[u8] = &[3, 4, 5, 6, 7, 8, 10, 11];
@@ -27,7 +28,7 @@ impl Handler for MetadataRequest {
     const SERVED: RangeInclusive<i16> = 0..=13;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> MetadataResponse {
-        let (broker, options) = (&session.broker, session.broker.options());
+        let broker = &session.broker;
         let (found, missing) = match self.topics {
             Some(topics) if call.version > 0 || !topics.is_empty() => {
                 look_up(broker, topics, self.allow_auto_topic_creation, call.version).await
@@ -35,16 +36,12 @@ impl Handler for MetadataRequest {
             _ => (broker.catalog().topics().cloned().collect(), Vec::new()),
         };
 
-        let groups = found.iter().flat_map(|topic| &topic.partitions).copied();
-        let mut statuses = broker
-            .describe_partitions(groups.collect())
-            .await
-            .into_iter();
-        let node = BrokerId(options.node_id);
+        let (catalog, brokers, controller) = (broker.catalog(), broker.live_brokers(), broker.controller());
+        let directory = broker.directory();
         let operations = operation_bits(self.include_topic_authorized_operations, TOPIC_OPERATIONS);
         let topics = found.iter().map(|topic| {
-            let partitions = (0..topic.partitions.len() as i32).zip(&mut statuses);
-            let partitions = partitions.map(|(number, status)| partition(number, status, node));
+            let partitions = (0..).zip(&topic.partitions);
+            let partitions = partitions.map(|(number, &group)| partition(number, group, &catalog, &directory));
             MetadataResponseTopic::default()
                 .with_name(Some(topic_name(topic)))
                 .with_topic_id(topic.id)
@@ -52,18 +49,21 @@ impl Handler for MetadataRequest {
                 .with_topic_authorized_operations(operations)
         });
 
-        let this_broker = MetadataResponseBroker::default()
-            .with_node_id(node)
-            .with_host(text(&options.advertised_host))
-            .with_port(options.advertised_port.into());
+        let brokers = brokers.into_iter().map(|it| {
+            MetadataResponseBroker::default()
+                .with_node_id(it.node_id.into())
+                .with_host(text(it.host))
+                .with_port(it.port.into())
+                .with_rack(it.rack.map(text))
+        });
         let operations = operation_bits(
             self.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
         );
         MetadataResponse::default()
-            .with_brokers(vec![this_broker])
-            .with_cluster_id(broker.catalog().cluster_id().map(text))
-            .with_controller_id(node)
+            .with_brokers(brokers.collect())
+            .with_cluster_id(catalog.cluster_id().map(text))
+            .with_controller_id(controller.into())
             .with_topics(topics.chain(missing).collect())
             .with_cluster_authorized_operations(operations)
     }
@@ -113,22 +113,23 @@ async fn look_up(
     (found, missing)
 }
 
-fn partition(
-    number: i32,
-    status: Result<PartitionStatus, Refusal>,
-    node: BrokerId,
-) -> MetadataResponsePartition {
+fn partition(number: i32, group: GroupId, catalog: &Catalog, directory: &Directory) -> MetadataResponsePartition {
+    let placement = catalog.roster().placement(group);
+    let replicas = || placement.into_iter().flat_map(|it| it.holders());
     let partition = MetadataResponsePartition::default()
         .with_partition_index(number)
-        .with_replica_nodes(vec![node]);
-    match status {
-        Ok(status) => partition
-            .with_leader_id(node)
-            .with_leader_epoch(status.leader_epoch.0)
-            .with_isr_nodes(vec![node]),
-        Err(_) => partition
+        .with_replica_nodes(broker_ids(replicas()));
+    // A leader that this catalog does not know yet has no address to give.
+    let is_known = |claim: &&Claim| catalog.roster().members().contains_key(&claim.leader);
+    match directory.claim(group).filter(is_known) {
+        Some(claim) => partition
+            .with_leader_id(claim.leader.into())
+            .with_leader_epoch(claim.term as i32)
+            .with_isr_nodes(broker_ids(replicas().filter(|it| claim.in_sync.contains(it))))
+            .with_offline_replicas(broker_ids(replicas().filter(|&it| !directory.is_up(it)))),
+        None => partition
             .with_error_code(ErrorCode::LeaderNotAvailable.code())
             .with_leader_id(BrokerId(-1))
-            .with_offline_replicas(vec![node]),
+            .with_offline_replicas(broker_ids(replicas())),
     }
 }

@@ -15,6 +15,7 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod elect_leaders;
 mod fetch;
 mod fetch_session;
 mod groups;
@@ -23,6 +24,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod reassignments;
 mod session;
 mod translate;
 

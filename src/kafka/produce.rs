@@ -1,6 +1,7 @@
 //! Produce: hands each partition's batch to the broker, and reports where it landed.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
@@ -10,26 +11,30 @@ use smallvec::SmallVec;
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
 use super::translate::{invalid_request, resolve};
-use crate::broker::{Appended, Broker};
+use crate::broker::{Acks, Appended, Broker};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
+use crate::runtime::Lease;
 
 pub(super) const API: Api = Api {
     key: ApiKey::Produce as i16,
     served: 3..=13,
     // Kafka's default `socket.request.max.bytes`.
     frame_bytes_max: 100 << 20,
-    serve: |call, session| Box::pin(async move { submit(call, &session.broker)?.await }),
+    serve: |call, session| Box::pin(async move { submit(call, &session.broker, None)?.await }),
 };
 
 /// The batches are on their way when this returns; the future only waits for the reply.
+/// `lease` is the memory of the request, which its batches hold until their fate is known.
 pub(super) fn submit(
     call: &Call,
     broker: &Rc<Broker>,
+    lease: Option<Lease>,
 ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
     let ProduceRequest {
         acks,
+        timeout_ms,
         topics,
         partitions,
     } = ProduceRequest::decode(call)?;
@@ -37,7 +42,8 @@ pub(super) fn submit(
     let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
 
     let (catalog, mut partitions) = (broker.catalog(), partitions.into_iter());
-    let mut produce = broker.produce(numbers.len(), request_bytes);
+    let level = if acks == -1 { Acks::All } else { Acks::Leader };
+    let mut produce = broker.produce(level, numbers.len(), request_bytes);
     // Each batch costs far more in memory than on the wire, so only real partitions may add up.
     let mut seen = FxHashSet::default();
     let mut is_repeat = |topic: &Topic, number: i32| {
@@ -67,9 +73,20 @@ pub(super) fn submit(
         }
     }
 
-    let (appended, reply_to) = (produce.submit(), call.reply_to());
+    let (mut appended, reply_to) = (Box::pin(produce.submit()), call.reply_to());
+    let (broker, limited) = (broker.clone(), acks != 0 && timeout_ms > 0);
+    let deadline = broker.clock().now() + Duration::from_millis(timeout_ms.max(0) as u64);
     Ok(async move {
-        let results = appended.await;
+        let left = deadline.saturating_sub(broker.clock().now());
+        let results = match limited {
+            true => broker.clock().timeout(left, &mut appended).await,
+            false => Some(appended.as_mut().await),
+        };
+        let results = results.unwrap_or_else(|| {
+            broker.spawn(async move { drop((appended.await, lease)) });
+            let cause = "the write may or may not be stored: timeout_ms has passed";
+            vec![Err(Refusal::new(ErrorCode::RequestTimedOut, cause)); numbers.len()]
+        });
         if acks == 0 {
             // Closing is the only way to make such a producer refresh its metadata.
             return match results.into_iter().find_map(Result::err) {

@@ -12,6 +12,7 @@ use super::codec::{Call, Close};
 use super::fetch_session::FetchSession;
 use super::{api_versions, produce};
 use crate::broker::Broker;
+use crate::runtime::Lease;
 
 /// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
 pub struct Session {
@@ -35,10 +36,11 @@ impl Session {
     pub fn produce(
         &self,
         frame: Bytes,
+        lease: Lease,
     ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
         let call = Call::parse(&frame)?;
         self.check_version(&call, &produce::API)?;
-        produce::submit(&call, &self.broker)
+        produce::submit(&call, &self.broker, Some(lease))
     }
 
     /// Answers a request of any API. The connection must wait for it before asking again.

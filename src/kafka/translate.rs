@@ -4,12 +4,14 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use kafka_protocol::messages::TopicName;
+use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::codec::TopicRef;
-use crate::cluster::{Catalog, Topic};
+use crate::broker::Target;
+use crate::cluster::{Catalog, NodeId, Topic};
 use crate::error::{ErrorCode, Refusal};
+use crate::storage::GroupId;
 
 pub fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
@@ -47,6 +49,14 @@ pub fn resolve<'a>(catalog: &'a Catalog, topic: &TopicRef) -> Result<&'a Arc<Top
         TopicRef::Name(name) => catalog.require(name),
         TopicRef::Id(id) => catalog.require_id(*id),
     }
+}
+
+pub fn group_of(catalog: &Catalog, topic: &str, partition: i32) -> Result<GroupId, Refusal> {
+    Ok(Target::new(catalog.require(topic)?, partition, -1)?.group)
+}
+
+pub fn broker_ids(nodes: impl Iterator<Item = NodeId>) -> Vec<BrokerId> {
+    nodes.map(BrokerId).collect()
 }
 
 /// Each key once, in order, with its item, or with Kafka's refusal if the key was repeated.

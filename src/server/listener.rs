@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::{ServeError, Settings};
+use crate::peer;
 
 const BACKLOG: i32 = 4096;
 
@@ -18,6 +19,26 @@ pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
     Err(ServeError::new(format!(
         "anyone who can reach {address} could read and write every topic: listen on loopback, or accept that with --allow-anonymous"
     )))
+}
+
+pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, ServeError> {
+    let secret_file = settings.cluster_secret_file.as_deref();
+    match settings.peer_listen {
+        Some(address) => peer::Listener::bind(address, secret_file).map(Some).map_err(ServeError::new),
+        None if settings.seeds.is_empty() && secret_file.is_none() && settings.peer_advertise.is_none() => Ok(None),
+        None => Err(ServeError::new(
+            "--seeds, --peer-advertise and --cluster-secret-file are for a broker with peers: give --peer-listen too",
+        )),
+    }
+}
+
+/// The address that others are told to use. A wildcard is none, so the host's name stands in.
+pub fn advertised(bound: SocketAddr, chosen: Option<(String, u16)>) -> (String, u16) {
+    let host = match bound.ip() {
+        ip if ip.is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        ip => ip.to_string(),
+    };
+    chosen.unwrap_or((host, bound.port()))
 }
 
 pub struct Listener {
@@ -49,18 +70,6 @@ impl Listener {
 
     pub fn address(&self) -> SocketAddr {
         self.address
-    }
-
-    /// The address that clients are told to use. A wildcard is none, so the host's name stands in.
-    pub fn advertised(&self, chosen: Option<(String, u16)>) -> (String, u16) {
-        let host = match self.address.ip() {
-            ip if ip.is_unspecified() => rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned(),
-            ip => ip.to_string(),
-        };
-        chosen.unwrap_or((host, self.address.port()))
     }
 
     pub fn listen(self) -> Result<TcpListener, ServeError> {

@@ -28,6 +28,11 @@ pub struct Settings {
     pub shards: Option<usize>,
     pub memory_bytes: Option<u64>,
     pub node_id: i32,
+    pub peer_listen: Option<SocketAddr>,
+    pub peer_advertise: Option<(String, u16)>,
+    pub seeds: Vec<(String, u16)>,
+    pub cluster_secret_file: Option<PathBuf>,
+    pub rack: Option<String>,
     pub allow_anonymous: bool,
     pub auto_create_topics: bool,
     pub default_partitions: i32,
@@ -48,6 +53,7 @@ impl ServeError {
 
 /// What the main thread waits for.
 enum Event {
+    Ready,
     Signal,
     Stopped,
     Failed(ServeError),
@@ -69,11 +75,20 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     let resources = Resources::survey(&settings)?;
     let lock = data_dir::claim(&settings.data_dir)?;
     let listener = Listener::bind(settings.listen)?;
-    let (advertised_host, advertised_port) = listener.advertised(settings.advertise);
+    let peers = listener::bind_for_peers(&settings)?;
+    let (advertised_host, advertised_port) = listener::advertised(listener.address(), settings.advertise);
+    let peer_address = peers.as_ref().map(|it| {
+        let (host, port) = listener::advertised(it.address(), settings.peer_advertise);
+        tracing::info!("other brokers may connect to {}", it.address());
+        dialable(&host, port)
+    });
     let options = Arc::new(Options {
         node_id: settings.node_id,
         advertised_host,
         advertised_port,
+        peer_address,
+        seeds: settings.seeds.iter().map(|(host, port)| dialable(host, *port)).collect(),
+        rack: settings.rack,
         data_dir: settings.data_dir,
         auto_create_topics: settings.auto_create_topics,
         default_partitions: settings.default_partitions,
@@ -81,7 +96,13 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         groups: settings.groups,
         shard_memory_bytes: resources.shard_memory_bytes,
     });
-    let shards = Shards::start(&resources, options, lock, &events)?;
+    let shards = Shards::start(&resources, options, lock, peers, &events)?;
+    match next_event.recv().expect("a sender is held here") {
+        Event::Failed(error) => return Err(error),
+        Event::Ready => {}
+        // It may wait for its seeds for ever, and has acknowledged nothing yet.
+        Event::Signal | Event::Stopped => return Ok(()),
+    }
     let address = listener.address();
     accept::start(
         listener.listen()?,
@@ -104,10 +125,18 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
                 stopping = true;
                 shards.stop(&events);
             }
+            Event::Ready => {}
             Event::Stopped => running -= 1,
             Event::Failed(error) => return Err(error),
         }
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+fn dialable(host: &str, port: u16) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    }
 }

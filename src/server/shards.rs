@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, RwLock, mpsc};
 
 use futures::channel::oneshot;
 use uuid::Uuid;
 
 use super::{Event, Resources, ServeError};
 use crate::broker::{Broker, Memory, Options};
+use crate::cluster::Directory;
+use crate::peer;
 use crate::runtime::{Mailbox, Shard, from_any_shard, mailbox, spawn_shard};
 use crate::storage::{DataDir, Limits, Store};
 
@@ -22,15 +24,17 @@ struct Plan {
     limits: Limits,
     lock: Arc<File>,
     mailboxes: Arc<[Mailbox]>,
+    directory: Arc<RwLock<Directory>>,
     events: mpsc::Sender<Event>,
 }
 
 impl Shards {
-    /// Returns once every partition can serve.
+    /// Returns once the storage is open. [`Event::Ready`] follows when clients can be served.
     pub(super) fn start(
         resources: &Resources,
         options: Arc<Options>,
         lock: File,
+        peers: Option<peer::Listener>,
         events: &mpsc::Sender<Event>,
     ) -> Result<Self, ServeError> {
         let doors = resources.cores.iter().map(|_| mailbox());
@@ -49,6 +53,7 @@ impl Shards {
             options,
             lock: Arc::new(lock),
             mailboxes: mailboxes.into(),
+            directory: Arc::default(),
             events: events.clone(),
         };
         let (report, reports) = mpsc::channel();
@@ -76,18 +81,14 @@ impl Shards {
             .take(resources.cores.len())
             .collect::<Result<(), _>>()?;
 
+        let events = events.clone();
         plan.mailboxes[0].post(move || {
             let broker = Broker::current();
             broker.clone().spawn(async move {
-                let started = broker.start(cluster_id()).await;
-                drop(report.send(
-                    started.map_err(|cause| {
-                        ServeError::new(format!("cannot load the topics: {cause}"))
-                    }),
-                ));
+                let cause = broker.run(peers, || drop(events.send(Event::Ready))).await;
+                drop(events.send(Event::Failed(ServeError(cause))));
             });
         });
-        reports.recv().map_err(ServeError::new)??;
         Ok(Self(plan.mailboxes))
     }
 
@@ -140,7 +141,7 @@ impl Plan {
         let store = Store::open(&shard.env, &self.dir, dir, self.limits)
             .await
             .map_err(ServeError::new)?;
-        let broker = Broker::install(self.options, shard, index, self.mailboxes, store.clone());
+        let broker = Broker::install(self.options, shard, index, self.mailboxes, self.directory, store.clone());
         broker.spawn(async move {
             let cause = store.failure().await;
             drop(self.events.send(Event::Failed(ServeError::new(format!(
@@ -149,13 +150,4 @@ impl Plan {
         });
         Ok(())
     }
-}
-
-/// Kafka's form: 16 random bytes in URL-safe base64, which tools must not take for a flag.
-fn cluster_id() -> String {
-    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-    let ids = std::iter::repeat_with(|| BASE64_URL_SAFE_NO_PAD.encode(Uuid::new_v4()));
-    ids.into_iter()
-        .find(|id| !id.starts_with('-'))
-        .expect("an endless supply")
 }

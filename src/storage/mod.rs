@@ -25,7 +25,7 @@ mod read;
 mod recovery;
 mod retention;
 mod run;
-mod sealed_file;
+pub(crate) mod sealed_file;
 mod segment;
 mod space;
 mod state;

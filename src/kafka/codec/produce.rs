@@ -8,6 +8,7 @@ use super::{Call, Close, TopicRef};
 #[derive(Debug, PartialEq)]
 pub struct ProduceRequest {
     pub acks: i16,
+    pub timeout_ms: i32,
     /// Each topic, and how many of `partitions` in turn are its own.
     pub topics: SmallVec<[(TopicRef, usize); 1]>,
     /// Each partition's number and batch.
@@ -18,7 +19,7 @@ impl ProduceRequest {
     pub fn decode(call: &Call) -> Result<Self, Close> {
         let mut body = call.body();
         let _transactional_id = body.string()?;
-        let (acks, _timeout_ms) = (body.i16()?, body.i32()?);
+        let (acks, timeout_ms) = (body.i16()?, body.i32()?);
         let (mut topics, mut partitions) = (SmallVec::new(), SmallVec::new());
         for _ in 0..body.count(3)? {
             let topic = body.topic(call.version >= 13)?;
@@ -34,6 +35,7 @@ impl ProduceRequest {
         body.skip_tags()?;
         Ok(Self {
             acks,
+            timeout_ms,
             topics,
             partitions,
         })

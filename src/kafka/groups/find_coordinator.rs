@@ -15,13 +15,13 @@ impl Handler for FindCoordinatorRequest {
     const SERVED: RangeInclusive<i16> = 0..=6;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> FindCoordinatorResponse {
-        let found = locate(session, self.key_type);
         let response = FindCoordinatorResponse::default();
         if call.version >= 4 {
             let keys = self.coordinator_keys.into_iter();
             return response
-                .with_coordinators(keys.map(|key| found.clone().with_key(key)).collect());
+                .with_coordinators(keys.map(|key| locate(session, self.key_type, &key).with_key(key)).collect());
         }
+        let found = locate(session, self.key_type, &self.key);
         response
             .with_error_code(found.error_code)
             .with_error_message(found.error_message)
@@ -31,17 +31,19 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn locate(session: &Session, key_type: i8) -> Coordinator {
+fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
     const GROUP: i8 = 0;
     const TRANSACTION: i8 = 1;
     let (code, why) = match key_type {
-        GROUP => {
-            let options = session.broker.options();
-            return Coordinator::default()
-                .with_node_id(options.node_id.into())
-                .with_host(text(&options.advertised_host))
-                .with_port(options.advertised_port.into());
-        }
+        GROUP => match session.broker.find_coordinator(key) {
+            Some(broker) => {
+                return Coordinator::default()
+                    .with_node_id(broker.node_id.into())
+                    .with_host(text(&broker.host))
+                    .with_port(broker.port.into());
+            }
+            None => (ErrorCode::CoordinatorNotAvailable, "the group's coordinator has no leader"),
+        },
         // Of the codes that fit, this is the one on which clients give up instead of retrying.
         TRANSACTION => (
             ErrorCode::TransactionalIdAuthorizationFailed,

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
-use crate::broker::{Appended, Broker};
+use crate::broker::{Acks, Appended, Broker};
 use crate::error::Refusal;
 use crate::kafka::{self, Close, Session};
 use crate::native::{
@@ -49,7 +49,7 @@ pub fn produce(
     let request_bytes = appends.iter().map(|append| append.batch.len()).sum();
     let (catalog, mut produce) = (
         broker.catalog(),
-        broker.produce(appends.len(), request_bytes),
+        broker.produce(Acks::All, appends.len(), request_bytes),
     );
     for Append { handle, batch } in appends {
         match catalog.require_group(GroupId(handle.0)) {

@@ -1,0 +1,344 @@
+//! Starting: founding a cluster, joining one, or taking up an old place in it.
+//!
+//! A cluster is founded by one broker and then grown. A broker with seeds founds one only when
+//! every seed has answered that it has none, so a wiped disk cannot start a second.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{Either, join_all, select};
+use uuid::Uuid;
+
+use super::Control;
+use super::metadata::CatalogMachine;
+use super::talk::{Reply, Request};
+use crate::broker::{Broker, Memory};
+use crate::cluster::{
+    COORDINATORS, Change, Command, FOUNDING_INCARNATION, METADATA_GROUP, Registration,
+};
+use crate::error::{ErrorCode, Refusal};
+use crate::peer::{self, Identity, PeerError};
+use crate::replication::{Priority, Replica};
+use crate::storage::{GroupId, Membership, ReplicaId};
+
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const ADMISSION_PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+const REGISTRATION_INTERVAL: Duration = Duration::from_secs(2);
+/// Longer than a broker that has just died can seem alive.
+const NAMESAKE_PATIENCE: Duration = Duration::from_secs(4);
+/// How long the client port stays shut for peers to be heard from, and for a cluster to form.
+const GREETING_PATIENCE: Duration = Duration::from_millis(500);
+const FORMING_PATIENCE: Duration = Duration::from_secs(10);
+
+type Probed<'a> = (&'a str, Result<Identity, PeerError>);
+
+impl Broker {
+    /// Calls `on_ready` once clients can be served, and returns only the cause for which the
+    /// broker must stop. Call it once, on the first shard.
+    pub async fn run(self: &Rc<Self>, listener: Option<peer::Listener>, on_ready: impl FnOnce()) -> String {
+        let identity = match self.load_identity().await {
+            Ok(identity) => identity,
+            Err(cause) => return cause,
+        };
+        self.take_control(&identity, listener).await;
+        let control = self.control();
+        let expulsion = pin!(control.changed.until_some(|| control.expulsion.take()));
+        match select(pin!(self.start(identity)), expulsion).await {
+            Either::Left((Ok(()), expulsion)) => {
+                on_ready();
+                expulsion.await
+            }
+            Either::Left((Err(cause), _)) | Either::Right((cause, _)) => cause,
+        }
+    }
+
+    async fn start(self: &Rc<Self>, identity: Identity) -> Result<(), String> {
+        let (control, is_new) = (self.control(), identity.cluster_id.is_none());
+        let cluster_id = self.find_place(&identity).await?;
+        if let Some(peers) = &control.peers {
+            peers.join(cluster_id.clone());
+        }
+        control.changed.until(|| control.has_published.get()).await;
+        if is_new {
+            let cluster_id = Some(cluster_id);
+            self.save_identity(&Identity { cluster_id, ..identity }).await?;
+        }
+        self.spawn(self.clone().stay_registered());
+        self.spawn(self.clone().steer());
+        self.await_company(is_new).await;
+        Ok(())
+    }
+
+    async fn take_control(self: &Rc<Self>, identity: &Identity, listener: Option<peer::Listener>) {
+        let options = self.options();
+        let registration = Registration {
+            node_id: identity.node_id,
+            disk_id: identity.disk_id,
+            host: options.advertised_host.clone(),
+            port: options.advertised_port,
+            peer_address: options.peer_address.clone(),
+            rack: options.rack.clone(),
+            shard_count: self.shard_count(),
+        };
+        let started = listener.map(|it| it.start(identity.clone(), self.mailboxes.clone()));
+        let (peers, events) = started.unzip();
+        self.control.get_or_init(|| Control::new(registration, peers));
+        self.directory_mut().hear(identity.node_id, []);
+        let has_peers = events.is_some();
+        self.on_every_shard(async move |broker| {
+            if has_peers {
+                let bytes = Memory::peer_bytes(broker.options.shard_memory_bytes);
+                peer::attach(&broker.runtime, broker.host.clone(), bytes);
+            }
+            broker.spawn(broker.clone().watch_replicas());
+        })
+        .await;
+        if let Some(events) = events {
+            self.spawn(self.clone().listen_to_peers(events));
+        }
+    }
+
+    /// Opens this broker's replica of the metadata, and returns the cluster's id.
+    async fn find_place(self: &Rc<Self>, identity: &Identity) -> Result<String, String> {
+        let founder = ReplicaId::new(FOUNDING_INCARNATION, identity.node_id);
+        let kept = self.store().log(METADATA_GROUP).map(|log| log.state().id);
+        let Some(cluster_id) = identity.cluster_id.clone() else {
+            // An interrupted first start goes on as it began.
+            let admission = match kept == Some(founder) {
+                true => None,
+                false => self.apply_to_seeds(identity, kept.is_none()).await?,
+            };
+            return match admission {
+                Some((cluster_id, id)) => self.open_metadata(id, &[]).await.map(|()| cluster_id),
+                None => self.found(founder).await,
+            };
+        };
+        self.check_seeds(&cluster_id).await?;
+        let damage = match kept {
+            Some(id) => self.open_metadata(id, &[]).await.err(),
+            None => Some("the log of the topics is missing".into()),
+        };
+        if let Some(cause) = damage {
+            if self.options.seeds.is_empty() {
+                return Err(cause);
+            }
+            tracing::warn!("{cause}; asking the seeds for a new copy");
+            let admission = self.apply_to_seeds(identity, false).await?;
+            self.open_metadata(admission.ok_or(cause)?.1, &[]).await?;
+        }
+        Ok(cluster_id)
+    }
+
+    async fn found(self: &Rc<Self>, id: ReplicaId) -> Result<String, String> {
+        self.open_metadata(id, &[id]).await?;
+        let found = Command::Found {
+            cluster_id: new_cluster_id(),
+            founder: self.control().registration.clone(),
+        };
+        self.change(found).await.map_err(|it| it.to_string())?;
+        Ok(self.catalog().cluster_id().expect("it is founded").into())
+    }
+
+    async fn open_metadata(self: &Rc<Self>, id: ReplicaId, founders: &[ReplicaId]) -> Result<(), String> {
+        let founding = Membership {
+            voters: founders.to_vec(),
+            ..Membership::default()
+        };
+        let log = self.host.log_for(METADATA_GROUP, id, &founding).await;
+        let unloadable = |cause| format!("cannot load the topics: {cause}");
+        let replica = Replica::open(&self.host, log, Priority::Essential, CatalogMachine::default());
+        let replica = replica.map_err(unloadable)?;
+        if replica.is_sole_voter() {
+            replica.until_leading().await.map_err(unloadable)?;
+        }
+        let brokers = replica.machine.borrow().catalog.roster().members().len();
+        if brokers > 1 && self.control().peers.is_none() {
+            return Err(format!("this broker is one of a cluster of {brokers}: give it --peer-listen"));
+        }
+        self.hold_metadata(id, replica.clone());
+        self.control().replica.get_or_init(|| replica);
+        self.report([METADATA_GROUP]).await;
+        self.spawn(self.clone().follow_catalog(id));
+        Ok(())
+    }
+
+    /// Asks until a seed's cluster admits this broker. `None` means that it is to found one.
+    async fn apply_to_seeds(
+        &self,
+        identity: &Identity,
+        may_found: bool,
+    ) -> Result<Option<(String, ReplicaId)>, String> {
+        let (clock, seeds) = (self.clock(), &self.options.seeds);
+        let (mut remind_at, mut contested_at) = (clock.now() + PROBE_PATIENCE, None);
+        loop {
+            let answers = self.probe(seeds).await;
+            if may_found && is_founder(identity, &answers)? {
+                return Ok(None);
+            }
+            let mut obstacles = Vec::new();
+            for (seed, answer) in answers {
+                let obstacle = match answer {
+                    Err(error @ PeerError::Refused(_)) => return Err(format!("seed {seed}: {error}")),
+                    Err(error) => error.to_string(),
+                    Ok(it) if it.disk_id == identity.disk_id => continue,
+                    Ok(Identity { cluster_id: None, .. }) => "it has no cluster yet".into(),
+                    Ok(_) => match self.apply_to(seed, identity.cluster_id.is_some()).await {
+                        Ok(admission) => return Ok(Some(admission)),
+                        Err(refusal) if is_final(&refusal) => {
+                            let since = *contested_at.get_or_insert(clock.now());
+                            if refusal.code != ErrorCode::DuplicateBrokerRegistration
+                                || clock.now() - since > NAMESAKE_PATIENCE
+                            {
+                                return Err(refusal.to_string());
+                            }
+                            refusal.to_string()
+                        }
+                        Err(refusal) => refusal.to_string(),
+                    },
+                };
+                obstacles.push(format!("{seed} ({obstacle})"));
+            }
+            if clock.now() >= remind_at {
+                remind_at = clock.now() + REMINDER_INTERVAL;
+                tracing::info!("waiting for the seeds: {}", obstacles.join(", "));
+            }
+            clock.sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    async fn apply_to(&self, address: &str, renew: bool) -> Result<(String, ReplicaId), Refusal> {
+        let registration = self.control().registration.clone();
+        let request = Request::Admit { registration, renew };
+        match self.visit(address, &request, ADMISSION_PATIENCE).await {
+            Ok((_, Reply::Admitted { cluster_id, replica })) => Ok((cluster_id, replica)),
+            other => Err(Reply::refusal(other.map(|(_, reply)| reply))),
+        }
+    }
+
+    /// Asks each address who is there.
+    async fn probe<'a>(&self, addresses: &'a [String]) -> Vec<Probed<'a>> {
+        let probes = addresses.iter().map(async |address| {
+            let answer = self.visit(address, &Request::Probe, PROBE_PATIENCE).await;
+            (address.as_str(), answer.map(|(identity, _)| identity))
+        });
+        join_all(probes).await
+    }
+
+    /// One stray seed must not keep a good broker down, so it takes most of them to refuse it.
+    async fn check_seeds(&self, cluster_id: &str) -> Result<(), String> {
+        let mut answers = self.probe(&self.options.seeds).await;
+        let disk_id = self.control().registration.disk_id;
+        answers.retain(|(_, answer)| !answer.as_ref().is_ok_and(|it| it.disk_id == disk_id));
+        let foreign = answers.iter().filter_map(|(seed, answer)| {
+            let theirs = answer.as_ref().ok()?.cluster_id.as_deref()?;
+            (theirs != cluster_id).then_some((seed, theirs))
+        });
+        match &foreign.collect::<Vec<_>>()[..] {
+            all @ [(seed, theirs), ..] if 2 * all.len() > answers.len() => Err(format!(
+                "{} belongs to cluster {cluster_id}, and seed {seed} to another cluster, {theirs}: correct --seeds, or give an empty --data-dir",
+                self.options.data_dir.display()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps this broker's addresses right in the catalog. Without a controller it goes visiting:
+    /// its peers may have moved, or it may have been removed while it was away.
+    async fn stay_registered(self: Rc<Self>) {
+        let (control, node) = (self.control(), self.options.node_id);
+        loop {
+            let listed = self.catalog().roster().members().get(&node).cloned();
+            let outcome = if control.replica().leader().is_none() && control.peers.is_some() {
+                self.search_for_cluster().await
+            } else if listed.is_none_or(|it| it.registration != control.registration) {
+                let register = Change::Register(control.registration.clone());
+                self.change(Command::Roster(register)).await.map(drop)
+            } else if control.peers.is_none() {
+                return;
+            } else {
+                Ok(())
+            };
+            if let Some(refusal) = outcome.err().filter(is_final) {
+                return control.expel(refusal.to_string());
+            }
+            self.clock().sleep(REGISTRATION_INTERVAL).await;
+        }
+    }
+
+    async fn search_for_cluster(&self) -> Result<(), Refusal> {
+        let (control, catalog) = (self.control(), self.catalog());
+        let members = catalog.roster().members().values();
+        let known = members.filter_map(|it| it.registration.peer_address.clone());
+        let addresses: BTreeSet<_> = known.chain(self.options.seeds.clone()).collect();
+        let (addresses, mut found) = (Vec::from_iter(addresses), Vec::new());
+        for (address, answer) in self.probe(&addresses).await {
+            let Ok(Identity { node_id, disk_id, cluster_id }) = answer else {
+                continue;
+            };
+            if cluster_id.as_deref() == catalog.cluster_id() && disk_id != control.registration.disk_id {
+                found.push(address);
+                
+                control.sightings.borrow_mut().insert(node_id, address.into());
+            }
+        }
+        self.dial_members(&self.catalog());
+        match fastrand::choice(found) {
+            Some(address) => self.apply_to(address, false).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the cluster a moment, so that the first clients are told of all of it.
+    async fn await_company(&self, is_new: bool) {
+        let is_forming = is_new && self.catalog().topics().next().is_none();
+        let seeds = self.probe(if is_forming { &self.options.seeds } else { &[] }).await;
+        let expected: Vec<_> = seeds.into_iter().filter_map(|(_, it)| it.ok()).collect();
+        let is_complete = || {
+            let (catalog, directory) = (self.catalog(), self.directory());
+            let (roster, members) = (catalog.roster(), catalog.roster().members());
+            let has_formed = |group| {
+                let factor = roster.default_replication_factor();
+                let placement = roster.placement(group);
+                placement.is_some_and(|it| !it.is_moving() && it.voters().len() >= factor)
+            };
+            let mut own_groups = COORDINATORS.map(GroupId).chain([METADATA_GROUP]);
+            members.keys().all(|&node| directory.is_up(node))
+                && expected.iter().all(|it| members.contains_key(&it.node_id))
+                && (!is_forming || own_groups.all(has_formed))
+        };
+        let patience = if is_forming { FORMING_PATIENCE } else { GREETING_PATIENCE };
+        let complete = self.control().changed.until(is_complete);
+        self.clock().timeout(patience, complete).await;
+    }
+}
+
+/// Whether every seed has answered, none has a cluster, and this broker is the lowest of them.
+fn is_founder(identity: &Identity, answers: &[Probed]) -> Result<bool, String> {
+    let empty = |(_, answer): &Probed| answer.clone().ok().filter(|it| it.cluster_id.is_none());
+    let Some(seeds) = answers.iter().map(empty).collect::<Option<Vec<_>>>() else {
+        return Ok(false);
+    };
+    let node = identity.node_id;
+    if seeds.iter().any(|it| it.node_id == node && it.disk_id < identity.disk_id) {
+        return Err(format!("a seed has the id {node} already: give each broker its own --node-id"));
+    }
+    let lowest = seeds.iter().min_by_key(|it| (it.node_id, it.disk_id));
+    Ok(lowest.is_none_or(|it| it.disk_id == identity.disk_id))
+}
+
+/// Whether the cluster will not have this broker, however often it asks.
+fn is_final(refusal: &Refusal) -> bool {
+    use ErrorCode::{DuplicateBrokerRegistration, StaleBrokerEpoch};
+    matches!(refusal.code, DuplicateBrokerRegistration | StaleBrokerEpoch)
+}
+
+/// Kafka's form: 16 random bytes in URL-safe base64, which tools must not take for a flag.
+fn new_cluster_id() -> String {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    let mut ids = std::iter::repeat_with(|| BASE64_URL_SAFE_NO_PAD.encode(Uuid::new_v4()));
+    ids.find(|id| !id.starts_with('-')).expect("an endless supply")
+}
