@@ -6,7 +6,10 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Broker, Target};
-use crate::cluster::{Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey, check_topic_name};
+use crate::cluster::{
+    Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey,
+    check_topic_name,
+};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
 
@@ -83,7 +86,9 @@ impl Broker {
         commands: Vec<Result<Command, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        let changed = self.plan_and_change(commands, validate_only, |command, _, _| Ok(command)).await;
+        let changed = self
+            .plan_and_change(commands, validate_only, |command, _, _| Ok(command))
+            .await;
         changed.into_iter().map(|it| Ok(it?.0)).collect()
     }
 
@@ -109,7 +114,9 @@ impl Broker {
         growths: Vec<Result<Growth, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
-        let grown = self.plan_and_change(growths, validate_only, plan_growth).await;
+        let grown = self
+            .plan_and_change(growths, validate_only, plan_growth)
+            .await;
         grown.into_iter().map(|it| it.map(drop)).collect()
     }
 
@@ -122,24 +129,44 @@ impl Broker {
         plan: impl Fn(A, &Catalog, &mut Placer) -> Result<Command, Refusal>,
     ) -> Vec<Result<(Arc<Topic>, usize), Refusal>> {
         if let Err(refusal) = self.catch_up().await {
-            return asks.into_iter().map(|ask| ask.and(Err(refusal.clone()))).collect();
+            return asks
+                .into_iter()
+                .map(|ask| ask.and(Err(refusal.clone())))
+                .collect();
         }
         let before = self.catalog();
-        let (mut trial, mut placer) = (Catalog::clone(&before), Placer::new(&before, &self.directory()));
+        let (mut trial, mut placer) = (
+            Catalog::clone(&before),
+            Placer::new(&before, &self.directory()),
+        );
         let tried = asks.into_iter().map(|ask| {
             let command = plan(ask?, &trial, &mut placer)?;
             let topic = topic_of(trial.apply(command.clone())?);
-            let factor = trial.placement(topic.partitions[0]).map_or(0, |it| it.wanted.voters.len());
+            let factor = trial
+                .placement(topic.partitions[0])
+                .map_or(0, |it| it.wanted.voters.len());
             Ok((command, topic, factor))
         });
         let carry_out = async |tried: Vec<(Command, Arc<Topic>, usize)>| {
             if validate_only {
-                return tried.into_iter().map(|(_, topic, factor)| Ok((topic, factor))).collect();
+                return tried
+                    .into_iter()
+                    .map(|(_, topic, factor)| Ok((topic, factor)))
+                    .collect();
             }
             let (commands, factors): (_, Vec<_>) = tried.into_iter().map(|it| (it.0, it.2)).unzip();
-            let outcomes = self.change_metadata(commands).await.into_iter().zip(factors);
-            let changed: Vec<_> = outcomes.map(|(it, factor)| Ok((topic_of(it?), factor))).collect();
-            let groups = changed.iter().flatten().flat_map(|(topic, _)| &topic.partitions);
+            let outcomes = self
+                .change_metadata(commands)
+                .await
+                .into_iter()
+                .zip(factors);
+            let changed: Vec<_> = outcomes
+                .map(|(it, factor)| Ok((topic_of(it?), factor)))
+                .collect();
+            let groups = changed
+                .iter()
+                .flatten()
+                .flat_map(|(topic, _)| &topic.partitions);
             let new = groups.filter(|&&it| before.placement(it).is_err());
             self.await_spread(new.copied().collect()).await;
             changed
@@ -181,16 +208,26 @@ impl Broker {
         }
     }
 
-    fn plan_creation(&self, mut topic: NewTopic, catalog: &Catalog, placer: &mut Placer) -> Result<Command, Refusal> {
+    fn plan_creation(
+        &self,
+        mut topic: NewTopic,
+        catalog: &Catalog,
+        placer: &mut Placer,
+    ) -> Result<Command, Refusal> {
         let id = new_topic_id();
         check_new_name(&topic.name)?;
         // A taken name is reported first, as clients that create topics at start-up expect.
         catalog.check_unused(&topic.name, id)?;
         let layout = if topic.placement.is_empty() {
-            let count = topic.partitions.unwrap_or(self.options().default_partitions);
+            let count = topic
+                .partitions
+                .unwrap_or(self.options().default_partitions);
             let (policy, factor) = match topic.replication_factor {
                 Some(factor) => (Policy::Counted, factor.max(0) as usize),
-                None => (Policy::Automatic, catalog.roster().default_replication_factor()),
+                None => (
+                    Policy::Automatic,
+                    catalog.roster().default_replication_factor(),
+                ),
             };
             let partitions = placer.lay_out(&[], catalog.check_growth(0, count)?, factor)?;
             Layout { policy, partitions }
@@ -202,11 +239,18 @@ impl Broker {
             topic.placement.sort_unstable();
             let (numbers, partitions): (Vec<_>, Vec<_>) = topic.placement.into_iter().unzip();
             if !numbers.into_iter().eq(0..partitions.len() as i32) {
-                return Err(misplaced("assign each partition once, counting from 0".into()));
+                return Err(misplaced(
+                    "assign each partition once, counting from 0".into(),
+                ));
             }
             pinned(partitions[0].len(), partitions)?
         };
-        Ok(Command::CreateTopic { name: topic.name, id, layout, settings: topic.settings })
+        Ok(Command::CreateTopic {
+            name: topic.name,
+            id,
+            layout,
+            settings: topic.settings,
+        })
     }
 
     /// The size of the file system that holds the data directory, if it will say.
@@ -243,24 +287,44 @@ impl Target {
 
 /// New partitions get as many replicas as the first has.
 fn plan_growth(growth: Growth, catalog: &Catalog, placer: &mut Placer) -> Result<Command, Refusal> {
-    let Growth { name, total, placement } = growth;
+    let Growth {
+        name,
+        total,
+        placement,
+    } = growth;
     let groups = &catalog.require(&name)?.partitions;
-    let (added, first) = (catalog.check_growth(groups.len(), total)?, catalog.placement(groups[0])?);
+    let (added, first) = (
+        catalog.check_growth(groups.len(), total)?,
+        catalog.placement(groups[0])?,
+    );
     let factor = first.wanted.voters.len();
     let layout = match placement {
         Some(partitions) => pinned(factor, partitions)?,
         None => Layout {
-            policy: if first.policy == Policy::Pinned { Policy::Counted } else { first.policy },
+            policy: if first.policy == Policy::Pinned {
+                Policy::Counted
+            } else {
+                first.policy
+            },
             partitions: placer.lay_out(groups, added, factor)?,
         },
     };
-    Ok(Command::AddPartitions { topic: TopicKey::Name(name), total, layout })
+    Ok(Command::AddPartitions {
+        topic: TopicKey::Name(name),
+        total,
+        layout,
+    })
 }
 
 fn pinned(factor: usize, partitions: Vec<Vec<i32>>) -> Result<Layout, Refusal> {
     match partitions.iter().all(|it| it.len() == factor) {
-        true => Ok(Layout { policy: Policy::Pinned, partitions }),
-        false => Err(misplaced(format!("give every partition {factor} replicas, like the first"))),
+        true => Ok(Layout {
+            policy: Policy::Pinned,
+            partitions,
+        }),
+        false => Err(misplaced(format!(
+            "give every partition {factor} replicas, like the first"
+        ))),
     }
 }
 

@@ -91,20 +91,33 @@ impl Machine for Store {
 }
 
 impl Broker {
-    pub(super) fn open_coordinator(self: &Rc<Self>, log: Rc<Log>) -> Result<AnyReplica, StorageError> {
+    pub(super) fn open_coordinator(
+        self: &Rc<Self>,
+        log: Rc<Log>,
+    ) -> Result<AnyReplica, StorageError> {
         let id = log.group;
         let replica = Replica::open(&self.host, log, Priority::Normal, Store::default())
-            .inspect_err(|error| tracing::error!("the consumer groups of coordinator {id} are offline: {error}"))?;
+            .inspect_err(|error| {
+                tracing::error!("the consumer groups of coordinator {id} are offline: {error}")
+            })?;
         let seat = Seat::new(replica.clone());
         self.spawn(seat.clone().keep_time(self.clone()));
-        let seated = Seated { seat, led_term: 0, prepared_term: 0 };
+        let seated = Seated {
+            seat,
+            led_term: 0,
+            prepared_term: 0,
+        };
         self.coordinators.borrow_mut().insert(id, seated);
         Ok(replica)
     }
 
     /// The seat, if this broker is the one to serve its groups.
     pub(super) fn seat(&self, id: GroupId) -> Result<Rc<Seat>, ErrorCode> {
-        let seat = self.coordinators.borrow().get(&id).map(|it| it.seat.clone());
+        let seat = self
+            .coordinators
+            .borrow()
+            .get(&id)
+            .map(|it| it.seat.clone());
         let led = seat.and_then(|seat| Some((seat.replica.leading_term()?, seat)));
         match led {
             Some((term, seat)) if self.is_prepared(id, term) => Ok(seat),
@@ -145,7 +158,9 @@ impl Broker {
     /// not on a lone broker, whose catalog is always the newest.
     pub(super) fn is_prepared(&self, id: GroupId, term: u64) -> bool {
         let coordinators = self.coordinators.borrow();
-        coordinators.get(&id).is_none_or(|it| it.prepared_term == term)
+        coordinators
+            .get(&id)
+            .is_none_or(|it| it.prepared_term == term)
             || self.catalog().roster().members().len() == 1
     }
 }
@@ -256,7 +271,9 @@ impl Seat {
         event: impl FnOnce(&mut Live) -> T,
     ) -> Option<T> {
         let term = self.replica.check_leading().ok()?;
-        broker.may_serve(self.replica.log.group, term).then_some(())?;
+        broker
+            .may_serve(self.replica.log.group, term)
+            .then_some(())?;
         let now = Now {
             monotonic: broker.clock().now(),
             unix_ms: broker.clock().unix_ms(),

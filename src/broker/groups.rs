@@ -146,7 +146,10 @@ impl Broker {
     pub async fn list_groups(self: &Rc<Self>) -> Result<Vec<Summary>> {
         let mut own = Vec::new();
         for id in COORDINATORS.map(GroupId) {
-            let leader = self.directory().leader(id).ok_or(ErrorCode::CoordinatorNotAvailable)?;
+            let leader = self
+                .directory()
+                .leader(id)
+                .ok_or(ErrorCode::CoordinatorNotAvailable)?;
             own.extend((leader == self.options.node_id).then_some(id));
         }
         let list = async |broker: Rc<Self>, seat: Rc<Seat>| seat.ask(&broker, |it| it.list()).await;

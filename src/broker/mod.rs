@@ -143,7 +143,9 @@ impl Broker {
     /// Hands over what it leads, turns new writes away, finishes those under way, and checkpoints this shard.
     pub async fn stop(&self) -> Result<(), StorageError> {
         if self.catalog().roster().members().len() > 1 {
-            self.clock().timeout(HAND_OVER_PATIENCE, self.host.hand_over_all()).await;
+            self.clock()
+                .timeout(HAND_OVER_PATIENCE, self.host.hand_over_all())
+                .await;
             self.clock().sleep(FAREWELL).await;
         }
         self.stopping.set(true);

@@ -30,7 +30,13 @@ impl Broker {
     }
 
     pub fn live_broker(&self, node: NodeId) -> Option<Registration> {
-        let mut broker = self.catalog().roster().members().get(&node)?.registration.clone();
+        let mut broker = self
+            .catalog()
+            .roster()
+            .members()
+            .get(&node)?
+            .registration
+            .clone();
         // After a restart at another address, the catalog is a moment behind.
         if node == self.options.node_id {
             broker.host.clone_from(&self.options.advertised_host);
@@ -41,10 +47,15 @@ impl Broker {
 
     /// Any broker takes administration, so without a controller clients are given this one.
     pub fn controller(&self) -> NodeId {
-        self.directory().leader(METADATA_GROUP).unwrap_or(self.options.node_id)
+        self.directory()
+            .leader(METADATA_GROUP)
+            .unwrap_or(self.options.node_id)
     }
 
-    pub async fn administer(self: &Rc<Self>, request: AdminRequest) -> Result<ClusterStatus, Refusal> {
+    pub async fn administer(
+        self: &Rc<Self>,
+        request: AdminRequest,
+    ) -> Result<ClusterStatus, Refusal> {
         if request != AdminRequest::Status {
             self.catch_up().await?;
             let commands = self.plan(request)?.into_iter().map(Command::Roster);
@@ -73,8 +84,13 @@ impl Broker {
             }
             AdminRequest::SetReplicationFactor { topic, factor } => {
                 let (groups, policy) = (&catalog.require(&topic)?.partitions, Policy::Counted);
-                let placed = Placer::new(&catalog, &directory).refactor(groups, factor.max(0) as usize)?;
-                let assign = |(&group, voters)| Change::Assign { group, voters, policy };
+                let placed =
+                    Placer::new(&catalog, &directory).refactor(groups, factor.max(0) as usize)?;
+                let assign = |(&group, voters)| Change::Assign {
+                    group,
+                    voters,
+                    policy,
+                };
                 groups.iter().zip(placed).map(assign).collect()
             }
         })
@@ -84,11 +100,20 @@ impl Broker {
         let (catalog, directory) = (self.catalog(), self.directory());
         let roster = catalog.roster();
         let count = |test: &dyn Fn(GroupId, &Placement) -> bool| {
-            roster.placements().filter(|(group, it)| test(*group, it)).count()
+            roster
+                .placements()
+                .filter(|(group, it)| test(*group, it))
+                .count()
         };
         let is_partition = |group| group >= FIRST_PARTITION_GROUP;
         let brokers = roster.members().iter().map(|(&node, member)| {
-            let Registration { host, port, peer_address, rack, .. } = member.registration.clone();
+            let Registration {
+                host,
+                port,
+                peer_address,
+                rack,
+                ..
+            } = member.registration.clone();
             BrokerStatus {
                 node_id: node,
                 host,
@@ -99,12 +124,19 @@ impl Broker {
                 is_draining: member.is_draining,
                 is_drained: roster.is_drained(node),
                 replicas: count(&|group, it| is_partition(group) && it.replica_on(node).is_some()),
-                leaders: count(&|group, _| is_partition(group) && directory.leader(group) == Some(node)),
+                leaders: count(&|group, _| {
+                    is_partition(group) && directory.leader(group) == Some(node)
+                }),
             }
         });
         let lags = |group, placement: &Placement| {
             let claim = directory.claim(group);
-            claim.is_some_and(|it| placement.voters().iter().any(|node| !it.in_sync.contains(node)))
+            claim.is_some_and(|it| {
+                placement
+                    .voters()
+                    .iter()
+                    .any(|node| !it.in_sync.contains(node))
+            })
         };
         ClusterStatus {
             cluster_id: catalog.cluster_id().unwrap_or_default().into(),
@@ -124,7 +156,9 @@ impl Broker {
         may_resize: bool,
     ) -> Vec<Result<(), Refusal>> {
         let catalog = self.catalog();
-        let commands = wishes.into_iter().map(|wish| plan_reassignment(&catalog, wish?, may_resize));
+        let commands = wishes
+            .into_iter()
+            .map(|wish| plan_reassignment(&catalog, wish?, may_resize));
         let change = async |commands| self.change_metadata(commands).await;
         let outcomes = on_accepted(commands.collect(), change).await;
         self.await_spread(Vec::new()).await;
@@ -132,15 +166,30 @@ impl Broker {
     }
 
     /// Leaders hand back to their preferred replicas unasked, so this only waits for that.
-    pub async fn elect_preferred(&self, groups: Vec<GroupId>, patience: Duration) -> Vec<Result<(), Refusal>> {
+    pub async fn elect_preferred(
+        &self,
+        groups: Vec<GroupId>,
+        patience: Duration,
+    ) -> Vec<Result<(), Refusal>> {
         let deadline = self.clock().now() + patience.min(ELECTION_PATIENCE_MAX);
         let catalog = self.catalog();
-        let preferred = |group| Some(catalog.roster().placement(group)?.wanted.voters.first()?.node());
+        let preferred = |group| {
+            Some(
+                catalog
+                    .roster()
+                    .placement(group)?
+                    .wanted
+                    .voters
+                    .first()?
+                    .node(),
+            )
+        };
         let leads = |group| self.directory().leader(group) == preferred(group);
         let judge = |&group: &GroupId| match (self.directory().claim(group), preferred(group)) {
-            (Some(claim), Some(node)) if claim.leader == node => {
-                Err(Refusal::new(ErrorCode::ElectionNotNeeded, "the preferred replica leads"))
-            }
+            (Some(claim), Some(node)) if claim.leader == node => Err(Refusal::new(
+                ErrorCode::ElectionNotNeeded,
+                "the preferred replica leads",
+            )),
             (Some(claim), Some(node)) if claim.in_sync.contains(&node) => Ok(group),
             _ => Err(Refusal::new(
                 ErrorCode::PreferredLeaderNotAvailable,
@@ -151,14 +200,22 @@ impl Broker {
             while !groups.iter().all(|&it| leads(it)) && self.clock().now() < deadline {
                 self.clock().sleep(ELECTION_POLL_INTERVAL).await;
             }
-            let late = || Refusal::new(ErrorCode::RequestTimedOut, "the leader has not changed yet");
-            groups.into_iter().map(|it| leads(it).then_some(()).ok_or_else(late)).collect()
+            let late =
+                || Refusal::new(ErrorCode::RequestTimedOut, "the leader has not changed yet");
+            groups
+                .into_iter()
+                .map(|it| leads(it).then_some(()).ok_or_else(late))
+                .collect()
         };
         on_accepted(groups.iter().map(judge).collect(), wait).await
     }
 }
 
-fn plan_reassignment(catalog: &Catalog, wish: Reassignment, may_resize: bool) -> Result<Command, Refusal> {
+fn plan_reassignment(
+    catalog: &Catalog,
+    wish: Reassignment,
+    may_resize: bool,
+) -> Result<Command, Refusal> {
     let Reassignment { group, voters } = wish;
     let placement = catalog.placement(group)?;
     let voters = match (voters, placement.origin()) {
@@ -169,8 +226,15 @@ fn plan_reassignment(catalog: &Catalog, wish: Reassignment, may_resize: bool) ->
         }
         (None, Some(origin)) => origin.to_vec(),
         (None, None) => {
-            return Err(Refusal::new(ErrorCode::NoReassignmentInProgress, "the partition is not moving"));
+            return Err(Refusal::new(
+                ErrorCode::NoReassignmentInProgress,
+                "the partition is not moving",
+            ));
         }
     };
-    Ok(Command::Roster(Change::Assign { group, voters, policy: Policy::Pinned }))
+    Ok(Command::Roster(Change::Assign {
+        group,
+        voters,
+        policy: Policy::Pinned,
+    }))
 }

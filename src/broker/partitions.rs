@@ -68,16 +68,25 @@ impl Broker {
     }
 
     /// Opens a partition on its log. If that fails, it stays offline and says why.
-    pub(super) fn open_partition(&self, topic: &Arc<Topic>, log: Rc<Log>) -> Result<AnyReplica, StorageError> {
+    pub(super) fn open_partition(
+        &self,
+        topic: &Arc<Topic>,
+        log: Rc<Log>,
+    ) -> Result<AnyReplica, StorageError> {
         let group = log.group;
         log.rolling.set(rolling(topic));
         let opened = Partition::open(&self.host, log).map(Rc::new);
         let partition = opened.as_ref().cloned().map_err(|cause| {
-            tracing::error!("a partition of {} (log {group}) is offline: {cause}", topic.name);
+            tracing::error!(
+                "a partition of {} (log {group}) is offline: {cause}",
+                topic.name
+            );
             Refusal::new(ErrorCode::KafkaStorageError, cause.to_string())
         });
         let topic = topic.clone();
-        self.partitions.borrow_mut().insert(group, Owned { topic, partition });
+        self.partitions
+            .borrow_mut()
+            .insert(group, Owned { topic, partition });
         Ok(opened?.replica.clone())
     }
 

@@ -49,7 +49,12 @@ pub struct Produce<'a> {
 }
 
 impl Broker {
-    pub fn produce(self: &Rc<Self>, acks: Acks, batch_count: usize, request_bytes: usize) -> Produce<'_> {
+    pub fn produce(
+        self: &Rc<Self>,
+        acks: Acks,
+        batch_count: usize,
+        request_bytes: usize,
+    ) -> Produce<'_> {
         let inflate_bytes_left =
             (INFLATED_BYTES_FREE + INFLATION_MAX * request_bytes).min(INFLATED_BYTES_MAX);
         Produce {
@@ -167,7 +172,8 @@ fn check_in_sync(partition: &Partition, wanted: usize) -> Result<(), Refusal> {
     replica.check_leading()?;
     let (in_sync, needed) = (replica.in_sync_count(), wanted.min(replica.voter_count()));
     if in_sync < needed {
-        let cause = format!("{in_sync} replicas are in sync, and min.insync.replicas needs {needed}");
+        let cause =
+            format!("{in_sync} replicas are in sync, and min.insync.replicas needs {needed}");
         return Err(Refusal::new(ErrorCode::NotEnoughReplicas, cause));
     }
     Ok(())

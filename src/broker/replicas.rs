@@ -36,15 +36,23 @@ pub(super) struct Report {
 impl Broker {
     pub(super) fn hold_metadata(&self, id: ReplicaId, replica: AnyReplica) {
         let replica = Some(replica);
-        self.replicas.borrow_mut().insert(METADATA_GROUP, Held { id, replica });
+        self.replicas
+            .borrow_mut()
+            .insert(METADATA_GROUP, Held { id, replica });
     }
 
     /// Opens the partitions that `catalog` places here. Those that need no peer can then serve.
     pub(super) async fn prepare_for(self: &Rc<Self>, catalog: &Catalog) {
         let (before, mut opened) = (self.catalog(), Vec::new());
         for topic in catalog.topics() {
-            let is_same = before.topic_by_id(topic.id).is_some_and(|it| Arc::ptr_eq(it, topic));
-            for &group in topic.partitions.iter().filter(|&&it| self.shard_of(it) == self.shard) {
+            let is_same = before
+                .topic_by_id(topic.id)
+                .is_some_and(|it| Arc::ptr_eq(it, topic));
+            for &group in topic
+                .partitions
+                .iter()
+                .filter(|&&it| self.shard_of(it) == self.shard)
+            {
                 let open = |log| self.open_partition(topic, log);
                 if self.hold(group, &before, catalog, open).await {
                     opened.push(group);
@@ -81,9 +89,15 @@ impl Broker {
         }
 
         let (own_groups, mut opened) = (COORDINATORS.map(GroupId), Vec::new());
-        for group in own_groups.chain([METADATA_GROUP]).filter(|&it| self.shard_of(it) == self.shard) {
+        for group in own_groups
+            .chain([METADATA_GROUP])
+            .filter(|&it| self.shard_of(it) == self.shard)
+        {
             // Only now: to a coordinator without the catalog, every topic would seem deleted.
-            if self.hold(group, &before, &catalog, |log| self.open_coordinator(log)).await {
+            if self
+                .hold(group, &before, &catalog, |log| self.open_coordinator(log))
+                .await
+            {
                 opened.push(group);
             }
         }
@@ -91,7 +105,11 @@ impl Broker {
         self.announce(opened).await;
     }
 
-    fn placed_here<'a>(&self, catalog: &'a Catalog, group: GroupId) -> Option<(ReplicaId, &'a Arc<Placement>)> {
+    fn placed_here<'a>(
+        &self,
+        catalog: &'a Catalog,
+        group: GroupId,
+    ) -> Option<(ReplicaId, &'a Arc<Placement>)> {
         let placement = catalog.roster().placement(group)?;
         Some((placement.replica_on(self.options.node_id)?, placement))
     }
@@ -108,17 +126,27 @@ impl Broker {
         let Some((id, placement)) = self.placed_here(catalog, group) else {
             return false;
         };
-        if before.roster().placement(group).is_some_and(|it| Arc::ptr_eq(it, placement)) {
+        if before
+            .roster()
+            .placement(group)
+            .is_some_and(|it| Arc::ptr_eq(it, placement))
+        {
             return false;
         }
         // The metadata's replica is opened at the start, and lasts as long as the process.
-        let is_held = self.replicas.borrow().get(&group).is_some_and(|it| it.id == id);
+        let is_held = self
+            .replicas
+            .borrow()
+            .get(&group)
+            .is_some_and(|it| it.id == id);
         let is_new = !is_held && group != METADATA_GROUP;
         if is_new {
             let log = self.host.log_for(group, id, &placement.founding(id)).await;
             self.release(group);
             let replica = open(log).ok();
-            self.replicas.borrow_mut().insert(group, Held { id, replica });
+            self.replicas
+                .borrow_mut()
+                .insert(group, Held { id, replica });
         }
         if let Some(replica) = self.replica(group) {
             replica.want(placement.wanted.clone());
@@ -152,9 +180,13 @@ impl Broker {
         for replica in groups.iter().filter_map(|&group| self.replica(group)) {
             if replica.is_sole_voter() {
                 // One that goes offline instead says so to those who use it.
-                replica.until(|| {
-                    replica.leading_term().is_some() || !replica.is_sole_voter() || replica.log.check_open().is_err()
-                }).await;
+                replica
+                    .until(|| {
+                        replica.leading_term().is_some()
+                            || !replica.is_sole_voter()
+                            || replica.log.check_open().is_err()
+                    })
+                    .await;
             }
         }
         if !groups.is_empty() {
@@ -171,13 +203,17 @@ impl Broker {
                     false => self.rouse(*group),
                 }
             }
-            self.report(changes.into_iter().map(|(group, _)| group)).await;
+            self.report(changes.into_iter().map(|(group, _)| group))
+                .await;
         }
     }
 
     /// Reports leave in the order in which they were made, so the latest always stands.
     pub(super) async fn report(self: &Rc<Self>, groups: impl IntoIterator<Item = GroupId>) {
-        let news: Vec<_> = groups.into_iter().map(|it| (it, self.report_on(it))).collect();
+        let news: Vec<_> = groups
+            .into_iter()
+            .map(|it| (it, self.report_on(it)))
+            .collect();
         let deliver = move |broker: Rc<Self>| {
             broker.take_reports(news);
             ready(())
@@ -189,8 +225,15 @@ impl Broker {
         let Some(id) = self.replicas.borrow().get(&group).map(|it| it.id) else {
             return Report::default();
         };
-        let Some(standing) = self.replica(group).map(|it| it.standing()).filter(|it| !it.is_damaged) else {
-            return Report { damaged: Some(id), ..Report::default() };
+        let Some(standing) = self
+            .replica(group)
+            .map(|it| it.standing())
+            .filter(|it| !it.is_damaged)
+        else {
+            return Report {
+                damaged: Some(id),
+                ..Report::default()
+            };
         };
         let serves = standing.leads && self.is_prepared(group, standing.term);
         Report {

@@ -9,12 +9,21 @@ use super::NodeId;
 pub enum AdminRequest {
     Status,
     /// Starts moving every replica off a broker. It is done when the broker has none.
-    Drain { node: NodeId },
+    Drain {
+        node: NodeId,
+    },
     /// Lets a drained broker hold replicas again.
-    Undrain { node: NodeId },
+    Undrain {
+        node: NodeId,
+    },
     /// Forgets a broker that is drained or down.
-    Remove { node: NodeId },
-    SetReplicationFactor { topic: String, factor: i16 },
+    Remove {
+        node: NodeId,
+    },
+    SetReplicationFactor {
+        topic: String,
+        factor: i16,
+    },
 }
 
 /// The cluster as one broker sees it. The counts of groups include the cluster's own.

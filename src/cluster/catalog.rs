@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster, TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
+    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster,
+    TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
 };
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -179,7 +180,10 @@ impl Catalog {
     /// A refused command changes nothing.
     pub fn apply(&mut self, command: Command) -> Result<Outcome, Refusal> {
         let topic = match command {
-            Command::Found { cluster_id, founder } => {
+            Command::Found {
+                cluster_id,
+                founder,
+            } => {
                 if self.counters.cluster_id.is_none() {
                     self.counters.cluster_id = Some(cluster_id);
                     self.roster.found(founder);
@@ -216,9 +220,11 @@ impl Catalog {
                     &layout,
                 )?
             }
-            Command::AddPartitions { topic, total, layout } => {
-                self.grown(Topic::clone(self.find(&topic)?), total, &layout)?
-            }
+            Command::AddPartitions {
+                topic,
+                total,
+                layout,
+            } => self.grown(Topic::clone(self.find(&topic)?), total, &layout)?,
             Command::AlterSettings {
                 topic,
                 replace,
@@ -267,7 +273,9 @@ impl Catalog {
         }
         let first = self.next_group();
         self.roster.add_groups(first, layout)?;
-        topic.partitions.extend((first.0..).take(added).map(GroupId));
+        topic
+            .partitions
+            .extend((first.0..).take(added).map(GroupId));
         self.counters.partitions_ever += added as u64;
         Ok(topic)
     }
@@ -329,7 +337,13 @@ impl From<Catalog> for Snapshot {
 }
 
 impl From<Snapshot> for Catalog {
-    fn from(Snapshot { counters, roster, topics }: Snapshot) -> Self {
+    fn from(
+        Snapshot {
+            counters,
+            roster,
+            topics,
+        }: Snapshot,
+    ) -> Self {
         let mut catalog = Self {
             counters,
             roster,

@@ -18,8 +18,14 @@ pub(super) const MOVES_MAX: usize = 64;
 pub fn next_moves(catalog: &Catalog, directory: &Directory) -> Vec<Change> {
     let coordinators: Vec<_> = COORDINATORS.map(GroupId).collect();
     let topics = catalog.topics().map(|topic| &topic.partitions[..]);
-    let kinds: [Vec<&[GroupId]>; 3] = [vec![&[METADATA_GROUP]], vec![&coordinators], topics.collect()];
-    let plans = kinds.iter().map(|topics| Round::plan(catalog, directory, topics));
+    let kinds: [Vec<&[GroupId]>; 3] = [
+        vec![&[METADATA_GROUP]],
+        vec![&coordinators],
+        topics.collect(),
+    ];
+    let plans = kinds
+        .iter()
+        .map(|topics| Round::plan(catalog, directory, topics));
     plans.flatten().collect()
 }
 
@@ -76,11 +82,16 @@ impl<'a> Round<'a> {
                     return;
                 }
                 let placement = self.roster.placement(group);
-                if let Some(placement) = placement.filter(|_| self.directory.leader(group).is_some())
+                if let Some(placement) =
+                    placement.filter(|_| self.directory.leader(group).is_some())
                     && let Some(voters) = decide(self, group, placement)
                 {
                     let revision = placement.wanted.revision;
-                    self.moves.push(Change::Move { group, revision, voters });
+                    self.moves.push(Change::Move {
+                        group,
+                        revision,
+                        voters,
+                    });
                 }
             }
         }
@@ -98,7 +109,10 @@ impl<'a> Round<'a> {
             return None;
         }
         let new = self.placer.resize(group, &old, size);
-        if new.iter().all(|node| old.contains(node) || self.directory.is_up(*node)) {
+        if new
+            .iter()
+            .all(|node| old.contains(node) || self.directory.is_up(*node))
+        {
             return Some(new);
         }
         self.placer.note(group, &new, &old);
@@ -132,7 +146,8 @@ impl<'a> Round<'a> {
                 let others = [&old[..index], &old[index + 1..]].concat();
                 placer.rack_mates(taker, &others) <= placer.rack_mates(old[index], &others)
             };
-            let is_better = gap >= 2 && topic_gap >= topic_gap_min && (takers_hold || keeps_racks());
+            let is_better =
+                gap >= 2 && topic_gap >= topic_gap_min && (takers_hold || keeps_racks());
             is_better.then_some((gap, topic_gap, index, taker))
         };
         let (_, _, index, taker) = handovers.filter_map(gain).max()?;

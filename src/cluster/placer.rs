@@ -43,7 +43,11 @@ impl<'a> Placer<'a> {
     /// A placer that knows the load of every partition.
     pub fn new(catalog: &'a Catalog, directory: &Directory) -> Self {
         let groups = catalog.roster().placements().map(|(group, _)| group);
-        Self::over(catalog, directory, groups.filter(|&it| it >= FIRST_PARTITION_GROUP))
+        Self::over(
+            catalog,
+            directory,
+            groups.filter(|&it| it >= FIRST_PARTITION_GROUP),
+        )
     }
 
     pub(super) fn over(
@@ -55,7 +59,14 @@ impl<'a> Placer<'a> {
         let candidates = roster.active().map(|registration| {
             let node = registration.node_id;
             let (is_up, load) = (directory.is_up(node), Load::default());
-            (node, Candidate { registration, is_up, load })
+            (
+                node,
+                Candidate {
+                    registration,
+                    is_up,
+                    load,
+                },
+            )
         });
         let mut placer = Self {
             roster,
@@ -116,7 +127,10 @@ impl<'a> Placer<'a> {
     /// Makes `groups` the topic within which load is counted.
     pub(super) fn turn_to(&mut self, groups: &[GroupId]) {
         for Candidate { load, .. } in self.candidates.values_mut() {
-            *load = Load { in_all: load.in_all, ..Load::default() };
+            *load = Load {
+                in_all: load.in_all,
+                ..Load::default()
+            };
         }
         for &group in groups {
             let voters = self.roster.placement(group).map(|it| it.voters());
@@ -174,7 +188,11 @@ impl<'a> Placer<'a> {
     /// How bad a choice `node` is beside `others`. With no others, it would be the leader.
     fn cost(&self, group: GroupId, node: NodeId, others: &[NodeId]) -> impl Ord + use<> {
         let candidate = &self.candidates[&node];
-        let duty = if others.is_empty() { Duty::Leading } else { Duty::Holding } as usize;
+        let duty = if others.is_empty() {
+            Duty::Leading
+        } else {
+            Duty::Holding
+        } as usize;
         let (load, shard) = (&candidate.load, candidate.shard_of(group));
         (
             !candidate.is_up,
@@ -196,7 +214,10 @@ impl Candidate<'_> {
     fn count_in_topic(&mut self, group: GroupId, duty: Duty, step: isize) {
         let shard = self.shard_of(group);
         add(&mut self.load.in_topic[duty as usize], step);
-        add(&mut self.load.in_topic_by_shard.entry(shard).or_default()[duty as usize], step);
+        add(
+            &mut self.load.in_topic_by_shard.entry(shard).or_default()[duty as usize],
+            step,
+        );
     }
 }
 
@@ -206,5 +227,8 @@ fn add(count: &mut usize, step: isize) {
 
 fn duties(voters: &[NodeId]) -> impl Iterator<Item = (NodeId, Duty)> {
     let leading = voters.first().map(|&node| (node, Duty::Leading));
-    voters.iter().map(|&node| (node, Duty::Holding)).chain(leading)
+    voters
+        .iter()
+        .map(|&node| (node, Duty::Holding))
+        .chain(leading)
 }

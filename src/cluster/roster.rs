@@ -43,16 +43,35 @@ pub struct Member {
 pub enum Change {
     /// Admits a broker or updates it. On a new disk, all of its replicas start again.
     Register(Registration),
-    SetDraining { node: NodeId, is_draining: bool },
-    Remove { node: NodeId },
+    SetDraining {
+        node: NodeId,
+        is_draining: bool,
+    },
+    Remove {
+        node: NodeId,
+    },
     /// A user's choice of voters.
-    Assign { group: GroupId, voters: Vec<NodeId>, policy: Policy },
+    Assign {
+        group: GroupId,
+        voters: Vec<NodeId>,
+        policy: Policy,
+    },
     /// The controller's choice of voters, void if the group is past `revision`.
-    Move { group: GroupId, revision: u64, voters: Vec<NodeId> },
+    Move {
+        group: GroupId,
+        revision: u64,
+        voters: Vec<NodeId>,
+    },
     /// A leader's word that Raft's membership is that of `revision`.
-    Settle { group: GroupId, revision: u64 },
+    Settle {
+        group: GroupId,
+        revision: u64,
+    },
     /// Replaces a damaged replica with an empty one on the same broker.
-    Renew { group: GroupId, replica: ReplicaId },
+    Renew {
+        group: GroupId,
+        replica: ReplicaId,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -151,11 +170,19 @@ impl Roster {
                 member.and_modify(|it| it.is_draining = is_draining);
             }
             Change::Remove { node } => self.remove(node)?,
-            Change::Assign { group, voters, policy } => {
+            Change::Assign {
+                group,
+                voters,
+                policy,
+            } => {
                 self.check_voters(&voters)?;
                 self.aim(group, &voters)?.policy = policy;
             }
-            Change::Move { group, revision, voters } => {
+            Change::Move {
+                group,
+                revision,
+                voters,
+            } => {
                 if self.is_at(group, revision) {
                     self.check_voters(&voters)?;
                     self.aim(group, &voters)?;

@@ -78,8 +78,7 @@ async fn read_requests(
     loop {
         let Frame { bytes, lease } = inbound.frame(frame_bytes_max).await?;
         if bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
-            let reply = session
-                .produce(bytes, lease).map_err(refusal)?;
+            let reply = session.produce(bytes, lease).map_err(refusal)?;
             pipeline.replies.borrow_mut().push_back(reply.boxed_local());
             pipeline.unanswered.update(|count| count + 1);
             pipeline.submitted.notify();

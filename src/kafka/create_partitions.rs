@@ -24,7 +24,11 @@ impl Handler for CreatePartitionsRequest {
                     .map(|ids| ids.iter().map(|id| id.0).collect())
                     .collect()
             });
-            Ok(Growth { name: topic.name.to_string(), total: topic.count, placement })
+            Ok(Growth {
+                name: topic.name.to_string(),
+                total: topic.count,
+                placement,
+            })
         });
         let results = session
             .broker

@@ -60,10 +60,13 @@ fn answer(call: &Call, session: &Session) -> Result<Vec<Bytes>, Close> {
             TOPIC => check_topic_name(name)
                 .and_then(|()| catalog.require(name))
                 .map(|topic| topic_configs(topic, &request)),
-            BROKER if name.is_empty() || name.parse() == Ok(options.node_id) => {
-                Ok(broker_configs(options, catalog.roster().default_replication_factor()))
-            }
-            BROKER => Err(invalid_request("only the broker with this id can describe it")),
+            BROKER if name.is_empty() || name.parse() == Ok(options.node_id) => Ok(broker_configs(
+                options,
+                catalog.roster().default_replication_factor(),
+            )),
+            BROKER => Err(invalid_request(
+                "only the broker with this id can describe it",
+            )),
             _ => Err(no_such_resource()),
         };
         let row = DescribeConfigsResult::default()
@@ -153,7 +156,11 @@ fn broker_configs(options: &Options, replication_factor: usize) -> Vec<Config> {
             BOOLEAN,
         ),
         ("broker.id", options.node_id.to_string(), INT),
-        ("default.replication.factor", replication_factor.to_string(), INT),
+        (
+            "default.replication.factor",
+            replication_factor.to_string(),
+            INT,
+        ),
         ("delete.topic.enable", "true".into(), BOOLEAN),
         // Consoles read the level of the protocol from this one.
         ("inter.broker.protocol.version", "4.4".into(), STRING),

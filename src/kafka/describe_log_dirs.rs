@@ -22,10 +22,7 @@ impl Handler for DescribeLogDirsRequest {
         let (broker, catalog) = (&session.broker, session.broker.catalog());
         let chosen = choose(self, &catalog);
         let groups = chosen.values().flatten().map(|(_, group)| *group);
-        let mut sizes = broker
-            .replica_sizes(groups.collect())
-            .await
-            .into_iter();
+        let mut sizes = broker.replica_sizes(groups.collect()).await.into_iter();
 
         let topics = chosen.into_iter().map(|(name, partitions)| {
             let partitions = partitions.into_iter().zip(&mut sizes);

@@ -24,30 +24,47 @@ impl Handler for ElectLeadersRequest {
         let (broker, catalog) = (&session.broker, &session.broker.catalog());
         let is_for_all = self.topic_partitions.is_none();
         let asked: Vec<(_, Vec<i32>)> = match self.topic_partitions {
-            Some(topics) => topics.into_iter().map(|it| (it.topic, it.partitions)).collect(),
-            None => catalog.topics().map(|it| (topic_name(it), (0..it.partitions.len() as i32).collect())).collect(),
+            Some(topics) => topics
+                .into_iter()
+                .map(|it| (it.topic, it.partitions))
+                .collect(),
+            None => catalog
+                .topics()
+                .map(|it| (topic_name(it), (0..it.partitions.len() as i32).collect()))
+                .collect(),
         };
         let groups = asked.iter().flat_map(|(name, numbers)| {
-            numbers.iter().map(move |&number| group_of(catalog, name, number))
+            numbers
+                .iter()
+                .map(move |&number| group_of(catalog, name, number))
         });
         let patience = Duration::from_millis(self.timeout_ms.max(0) as u64);
         let elect = async |groups: Vec<_>| match self.election_type {
             PREFERRED => broker.elect_preferred(groups, patience).await,
-            UNCLEAN => groups.into_iter().map(|it| Err(refuse_unclean(broker, it))).collect(),
+            UNCLEAN => groups
+                .into_iter()
+                .map(|it| Err(refuse_unclean(broker, it)))
+                .collect(),
             _ => vec![Err(invalid_request("there is no such type of election")); groups.len()],
         };
         let mut results = on_accepted(groups.collect(), elect).await.into_iter();
 
         let topics = asked.into_iter().map(|(name, numbers)| {
-            let rows = numbers.into_iter().zip(&mut results).map(|(number, result)| {
-                PartitionResult::default()
-                    .with_partition_id(number)
-                    .with_error_code(error_code(&result))
-                    .with_error_message(error_message(&result))
-            });
+            let rows = numbers
+                .into_iter()
+                .zip(&mut results)
+                .map(|(number, result)| {
+                    PartitionResult::default()
+                        .with_partition_id(number)
+                        .with_error_code(error_code(&result))
+                        .with_error_message(error_message(&result))
+                });
             // As in Kafka, a request for all hears only of those that needed an election.
-            let rows = rows.filter(|it| !is_for_all || it.error_code != ErrorCode::ElectionNotNeeded.code());
-            ReplicaElectionResult::default().with_topic(name).with_partition_result(rows.collect())
+            let rows = rows
+                .filter(|it| !is_for_all || it.error_code != ErrorCode::ElectionNotNeeded.code());
+            ReplicaElectionResult::default()
+                .with_topic(name)
+                .with_partition_result(rows.collect())
         });
         ElectLeadersResponse::default().with_replica_election_results(topics.collect())
     }

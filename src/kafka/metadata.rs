@@ -36,12 +36,14 @@ impl Handler for MetadataRequest {
             _ => (broker.catalog().topics().cloned().collect(), Vec::new()),
         };
 
-        let (catalog, brokers, controller) = (broker.catalog(), broker.live_brokers(), broker.controller());
+        let (catalog, brokers, controller) =
+            (broker.catalog(), broker.live_brokers(), broker.controller());
         let directory = broker.directory();
         let operations = operation_bits(self.include_topic_authorized_operations, TOPIC_OPERATIONS);
         let topics = found.iter().map(|topic| {
             let partitions = (0..).zip(&topic.partitions);
-            let partitions = partitions.map(|(number, &group)| partition(number, group, &catalog, &directory));
+            let partitions =
+                partitions.map(|(number, &group)| partition(number, group, &catalog, &directory));
             MetadataResponseTopic::default()
                 .with_name(Some(topic_name(topic)))
                 .with_topic_id(topic.id)
@@ -113,7 +115,12 @@ async fn look_up(
     (found, missing)
 }
 
-fn partition(number: i32, group: GroupId, catalog: &Catalog, directory: &Directory) -> MetadataResponsePartition {
+fn partition(
+    number: i32,
+    group: GroupId,
+    catalog: &Catalog,
+    directory: &Directory,
+) -> MetadataResponsePartition {
     let placement = catalog.roster().placement(group);
     let replicas = || placement.into_iter().flat_map(|it| it.holders());
     let partition = MetadataResponsePartition::default()
@@ -125,7 +132,9 @@ fn partition(number: i32, group: GroupId, catalog: &Catalog, directory: &Directo
         Some(claim) => partition
             .with_leader_id(claim.leader.into())
             .with_leader_epoch(claim.term as i32)
-            .with_isr_nodes(broker_ids(replicas().filter(|it| claim.in_sync.contains(it))))
+            .with_isr_nodes(broker_ids(
+                replicas().filter(|it| claim.in_sync.contains(it)),
+            ))
             .with_offline_replicas(broker_ids(replicas().filter(|&it| !directory.is_up(it)))),
         None => partition
             .with_error_code(ErrorCode::LeaderNotAvailable.code())

@@ -44,15 +44,24 @@ impl Handler for AlterPartitionReassignmentsRequest {
                 })
             })
         });
-        let mut results = broker.reassign(wishes.collect(), may_resize).await.into_iter();
+        let mut results = broker
+            .reassign(wishes.collect(), may_resize)
+            .await
+            .into_iter();
         let topics = self.topics.into_iter().map(|topic| {
-            let rows = topic.partitions.iter().zip(&mut results).map(|(partition, result)| {
-                ReassignablePartitionResponse::default()
-                    .with_partition_index(partition.partition_index)
-                    .with_error_code(error_code(&result))
-                    .with_error_message(error_message(&result))
-            });
-            ReassignableTopicResponse::default().with_partitions(rows.collect()).with_name(topic.name)
+            let rows = topic
+                .partitions
+                .iter()
+                .zip(&mut results)
+                .map(|(partition, result)| {
+                    ReassignablePartitionResponse::default()
+                        .with_partition_index(partition.partition_index)
+                        .with_error_code(error_code(&result))
+                        .with_error_message(error_message(&result))
+                });
+            ReassignableTopicResponse::default()
+                .with_partitions(rows.collect())
+                .with_name(topic.name)
         });
         response.with_responses(topics.collect())
     }
@@ -72,9 +81,13 @@ impl Handler for ListPartitionReassignmentsRequest {
         });
         let topics = catalog.topics().map(|topic| {
             let numbered = (0..).zip(&topic.partitions);
-            let chosen = numbered.filter(|(_, it)| asked.as_ref().is_none_or(|asked| asked.contains(it)));
-            let rows = chosen.filter_map(|(number, &it)| ongoing(number, catalog.roster().placement(it)?));
-            OngoingTopicReassignment::default().with_name(topic_name(topic)).with_partitions(rows.collect())
+            let chosen =
+                numbered.filter(|(_, it)| asked.as_ref().is_none_or(|asked| asked.contains(it)));
+            let rows =
+                chosen.filter_map(|(number, &it)| ongoing(number, catalog.roster().placement(it)?));
+            OngoingTopicReassignment::default()
+                .with_name(topic_name(topic))
+                .with_partitions(rows.collect())
         });
         ListPartitionReassignmentsResponse::default()
             .with_error_message(None)
@@ -85,7 +98,10 @@ impl Handler for ListPartitionReassignmentsRequest {
 /// A new order alone is no reassignment.
 fn ongoing(number: i32, placement: &Placement) -> Option<OngoingPartitionReassignment> {
     let origin = placement.origin()?;
-    let adding = placement.voters().into_iter().filter(|it| !origin.contains(it));
+    let adding = placement
+        .voters()
+        .into_iter()
+        .filter(|it| !origin.contains(it));
     let row = OngoingPartitionReassignment::default()
         .with_partition_index(number)
         .with_replicas(broker_ids(placement.holders()))

@@ -37,6 +37,9 @@ pub struct Member {
     pub is_saving: bool,
     /// The term and the vote that are on the disk.
     pub durable_vote: (u64, u64),
+    /// The commit index that a restart would find, and the least that someone waits for it to be.
+    pub durable_commit: u64,
+    pub commit_to_save: u64,
     /// A snapshot that Raft has accepted and the log has yet to, with its records.
     pub accepted: Option<Box<(Snapshot, Draft)>>,
     /// Covers the entries received since the last save began.
@@ -74,6 +77,8 @@ impl Member {
         let raft = raft.expect("a valid Raft configuration");
         Self {
             durable_vote: (raft.term, raft.vote),
+            durable_commit: raft.raft_log.committed,
+            commit_to_save: 0,
             raft,
             host: host.clone(),
             log: log.clone(),

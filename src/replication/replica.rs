@@ -235,6 +235,17 @@ impl<M: Machine + ?Sized> Replica<M> {
         self.changed.until_some(outcome).await
     }
 
+    /// Waits until a restart would apply again everything that has been applied so far.
+    pub async fn save_commit(&self) -> Result<(), StorageError> {
+        let index = self.log.applied_index();
+        self.drive(|member| member.commit_to_save = index);
+        self.until(|| {
+            self.member.borrow().durable_commit >= index || self.log.check_open().is_err()
+        })
+        .await;
+        self.log.check_open()
+    }
+
     /// Tells those who wait that the log has been closed.
     pub fn wake_waiters(&self) {
         self.changed.notify();

@@ -33,6 +33,7 @@ impl SaveQueue {
 /// What Raft is told once a save is durable.
 struct Saving {
     vote: (u64, u64),
+    commit_index: u64,
     snapshot_index: Option<u64>,
     last_entry: Option<EntryId>,
     _received: Option<Lease>,
@@ -127,6 +128,7 @@ impl Member {
         !self.raft.raft_log.unstable_entries().is_empty()
             || self.accepted.is_some()
             || !self.vote_is_durable()
+            || self.durable_commit < self.commit_to_save
     }
 
     /// Whether the next save writes to segments, and so needs the log's lock.
@@ -152,6 +154,7 @@ impl Member {
         let last = log.unstable.entries.last();
         let saving = Saving {
             vote: (term, voted_for),
+            commit_index,
             snapshot_index: snapshot.map(|snapshot| snapshot.get_metadata().index),
             last_entry: last.map(|entry| EntryId {
                 index: entry.index,
@@ -179,6 +182,8 @@ impl Member {
 
     fn saved(&mut self, saving: Saving) {
         (self.is_saving, self.durable_vote) = (false, saving.vote);
+        self.has_news |= self.durable_commit < self.commit_to_save;
+        self.durable_commit = self.durable_commit.max(saving.commit_index);
         if let Some(index) = saving.snapshot_index {
             self.raft.on_persist_snap(index);
         }

@@ -24,8 +24,15 @@ pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
 pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, ServeError> {
     let secret_file = settings.cluster_secret_file.as_deref();
     match settings.peer_listen {
-        Some(address) => peer::Listener::bind(address, secret_file).map(Some).map_err(ServeError::new),
-        None if settings.seeds.is_empty() && secret_file.is_none() && settings.peer_advertise.is_none() => Ok(None),
+        Some(address) => peer::Listener::bind(address, secret_file)
+            .map(Some)
+            .map_err(ServeError::new),
+        None if settings.seeds.is_empty()
+            && secret_file.is_none()
+            && settings.peer_advertise.is_none() =>
+        {
+            Ok(None)
+        }
         None => Err(ServeError::new(
             "--seeds, --peer-advertise and --cluster-secret-file are for a broker with peers: give --peer-listen too",
         )),
@@ -35,7 +42,10 @@ pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, Ser
 /// The address that others are told to use. A wildcard is none, so the host's name stands in.
 pub fn advertised(bound: SocketAddr, chosen: Option<(String, u16)>) -> (String, u16) {
     let host = match bound.ip() {
-        ip if ip.is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        ip if ip.is_unspecified() => rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
         ip => ip.to_string(),
     };
     chosen.unwrap_or((host, bound.port()))

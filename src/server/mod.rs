@@ -76,7 +76,8 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     let lock = data_dir::claim(&settings.data_dir)?;
     let listener = Listener::bind(settings.listen)?;
     let peers = listener::bind_for_peers(&settings)?;
-    let (advertised_host, advertised_port) = listener::advertised(listener.address(), settings.advertise);
+    let (advertised_host, advertised_port) =
+        listener::advertised(listener.address(), settings.advertise);
     let peer_address = peers.as_ref().map(|it| {
         let (host, port) = listener::advertised(it.address(), settings.peer_advertise);
         tracing::info!("other brokers may connect to {}", it.address());
@@ -87,7 +88,11 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         advertised_host,
         advertised_port,
         peer_address,
-        seeds: settings.seeds.iter().map(|(host, port)| dialable(host, *port)).collect(),
+        seeds: settings
+            .seeds
+            .iter()
+            .map(|(host, port)| dialable(host, *port))
+            .collect(),
         rack: settings.rack,
         data_dir: settings.data_dir,
         auto_create_topics: settings.auto_create_topics,

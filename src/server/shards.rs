@@ -141,7 +141,14 @@ impl Plan {
         let store = Store::open(&shard.env, &self.dir, dir, self.limits)
             .await
             .map_err(ServeError::new)?;
-        let broker = Broker::install(self.options, shard, index, self.mailboxes, self.directory, store.clone());
+        let broker = Broker::install(
+            self.options,
+            shard,
+            index,
+            self.mailboxes,
+            self.directory,
+            store.clone(),
+        );
         broker.spawn(async move {
             let cause = store.failure().await;
             drop(self.events.send(Event::Failed(ServeError::new(format!(

@@ -39,7 +39,11 @@ type Probed<'a> = (&'a str, Result<Identity, PeerError>);
 impl Broker {
     /// Calls `on_ready` once clients can be served, and returns only the cause for which the
     /// broker must stop. Call it once, on the first shard.
-    pub async fn run(self: &Rc<Self>, listener: Option<peer::Listener>, on_ready: impl FnOnce()) -> String {
+    pub async fn run(
+        self: &Rc<Self>,
+        listener: Option<peer::Listener>,
+        on_ready: impl FnOnce(),
+    ) -> String {
         let identity = match self.load_identity().await {
             Ok(identity) => identity,
             Err(cause) => return cause,
@@ -65,7 +69,11 @@ impl Broker {
         control.changed.until(|| control.has_published.get()).await;
         if is_new {
             let cluster_id = Some(cluster_id);
-            self.save_identity(&Identity { cluster_id, ..identity }).await?;
+            self.save_identity(&Identity {
+                cluster_id,
+                ..identity
+            })
+            .await?;
         }
         self.spawn(self.clone().stay_registered());
         self.spawn(self.clone().steer());
@@ -86,7 +94,8 @@ impl Broker {
         };
         let started = listener.map(|it| it.start(identity.clone(), self.mailboxes.clone()));
         let (peers, events) = started.unzip();
-        self.control.get_or_init(|| Control::new(registration, peers));
+        self.control
+            .get_or_init(|| Control::new(registration, peers));
         self.directory_mut().hear(identity.node_id, []);
         let has_peers = events.is_some();
         self.on_every_shard(async move |broker| {
@@ -143,21 +152,32 @@ impl Broker {
         Ok(self.catalog().cluster_id().expect("it is founded").into())
     }
 
-    async fn open_metadata(self: &Rc<Self>, id: ReplicaId, founders: &[ReplicaId]) -> Result<(), String> {
+    async fn open_metadata(
+        self: &Rc<Self>,
+        id: ReplicaId,
+        founders: &[ReplicaId],
+    ) -> Result<(), String> {
         let founding = Membership {
             voters: founders.to_vec(),
             ..Membership::default()
         };
         let log = self.host.log_for(METADATA_GROUP, id, &founding).await;
         let unloadable = |cause| format!("cannot load the topics: {cause}");
-        let replica = Replica::open(&self.host, log, Priority::Essential, CatalogMachine::default());
+        let replica = Replica::open(
+            &self.host,
+            log,
+            Priority::Essential,
+            CatalogMachine::default(),
+        );
         let replica = replica.map_err(unloadable)?;
         if replica.is_sole_voter() {
             replica.until_leading().await.map_err(unloadable)?;
         }
         let brokers = replica.machine.borrow().catalog.roster().members().len();
         if brokers > 1 && self.control().peers.is_none() {
-            return Err(format!("this broker is one of a cluster of {brokers}: give it --peer-listen"));
+            return Err(format!(
+                "this broker is one of a cluster of {brokers}: give it --peer-listen"
+            ));
         }
         self.hold_metadata(id, replica.clone());
         self.control().replica.get_or_init(|| replica);
@@ -182,10 +202,14 @@ impl Broker {
             let mut obstacles = Vec::new();
             for (seed, answer) in answers {
                 let obstacle = match answer {
-                    Err(error @ PeerError::Refused(_)) => return Err(format!("seed {seed}: {error}")),
+                    Err(error @ PeerError::Refused(_)) => {
+                        return Err(format!("seed {seed}: {error}"));
+                    }
                     Err(error) => error.to_string(),
                     Ok(it) if it.disk_id == identity.disk_id => continue,
-                    Ok(Identity { cluster_id: None, .. }) => "it has no cluster yet".into(),
+                    Ok(Identity {
+                        cluster_id: None, ..
+                    }) => "it has no cluster yet".into(),
                     Ok(_) => match self.apply_to(seed, identity.cluster_id.is_some()).await {
                         Ok(admission) => return Ok(Some(admission)),
                         Err(refusal) if is_final(&refusal) => {
@@ -212,9 +236,18 @@ impl Broker {
 
     async fn apply_to(&self, address: &str, renew: bool) -> Result<(String, ReplicaId), Refusal> {
         let registration = self.control().registration.clone();
-        let request = Request::Admit { registration, renew };
+        let request = Request::Admit {
+            registration,
+            renew,
+        };
         match self.visit(address, &request, ADMISSION_PATIENCE).await {
-            Ok((_, Reply::Admitted { cluster_id, replica })) => Ok((cluster_id, replica)),
+            Ok((
+                _,
+                Reply::Admitted {
+                    cluster_id,
+                    replica,
+                },
+            )) => Ok((cluster_id, replica)),
             other => Err(Reply::refusal(other.map(|(_, reply)| reply))),
         }
     }
@@ -276,13 +309,23 @@ impl Broker {
         let addresses: BTreeSet<_> = known.chain(self.options.seeds.clone()).collect();
         let (addresses, mut found) = (Vec::from_iter(addresses), Vec::new());
         for (address, answer) in self.probe(&addresses).await {
-            let Ok(Identity { node_id, disk_id, cluster_id }) = answer else {
+            let Ok(Identity {
+                node_id,
+                disk_id,
+                cluster_id,
+            }) = answer
+            else {
                 continue;
             };
-            if cluster_id.as_deref() == catalog.cluster_id() && disk_id != control.registration.disk_id {
+            if cluster_id.as_deref() == catalog.cluster_id()
+                && disk_id != control.registration.disk_id
+            {
                 found.push(address);
-                
-                control.sightings.borrow_mut().insert(node_id, address.into());
+
+                control
+                    .sightings
+                    .borrow_mut()
+                    .insert(node_id, address.into());
             }
         }
         self.dial_members(&self.catalog());
@@ -295,7 +338,9 @@ impl Broker {
     /// Gives the cluster a moment, so that the first clients are told of all of it.
     async fn await_company(&self, is_new: bool) {
         let is_forming = is_new && self.catalog().topics().next().is_none();
-        let seeds = self.probe(if is_forming { &self.options.seeds } else { &[] }).await;
+        let seeds = self
+            .probe(if is_forming { &self.options.seeds } else { &[] })
+            .await;
         let expected: Vec<_> = seeds.into_iter().filter_map(|(_, it)| it.ok()).collect();
         let is_complete = || {
             let (catalog, directory) = (self.catalog(), self.directory());
@@ -310,7 +355,11 @@ impl Broker {
                 && expected.iter().all(|it| members.contains_key(&it.node_id))
                 && (!is_forming || own_groups.all(has_formed))
         };
-        let patience = if is_forming { FORMING_PATIENCE } else { GREETING_PATIENCE };
+        let patience = if is_forming {
+            FORMING_PATIENCE
+        } else {
+            GREETING_PATIENCE
+        };
         let complete = self.control().changed.until(is_complete);
         self.clock().timeout(patience, complete).await;
     }
@@ -323,8 +372,13 @@ fn is_founder(identity: &Identity, answers: &[Probed]) -> Result<bool, String> {
         return Ok(false);
     };
     let node = identity.node_id;
-    if seeds.iter().any(|it| it.node_id == node && it.disk_id < identity.disk_id) {
-        return Err(format!("a seed has the id {node} already: give each broker its own --node-id"));
+    if seeds
+        .iter()
+        .any(|it| it.node_id == node && it.disk_id < identity.disk_id)
+    {
+        return Err(format!(
+            "a seed has the id {node} already: give each broker its own --node-id"
+        ));
     }
     let lowest = seeds.iter().min_by_key(|it| (it.node_id, it.disk_id));
     Ok(lowest.is_none_or(|it| it.disk_id == identity.disk_id))
@@ -340,5 +394,6 @@ fn is_final(refusal: &Refusal) -> bool {
 fn new_cluster_id() -> String {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
     let mut ids = std::iter::repeat_with(|| BASE64_URL_SAFE_NO_PAD.encode(Uuid::new_v4()));
-    ids.find(|id| !id.starts_with('-')).expect("an endless supply")
+    ids.find(|id| !id.starts_with('-'))
+        .expect("an endless supply")
 }

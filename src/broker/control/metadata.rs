@@ -55,16 +55,22 @@ impl Broker {
     pub async fn change_metadata(self: &Rc<Self>, commands: Vec<Command>) -> Outcomes {
         let count = commands.len();
         let outcomes = self.in_control(async |broker| broker.submit(commands).await);
-        outcomes.await.unwrap_or_else(|refusal| vec![Err(refusal); count])
+        outcomes
+            .await
+            .unwrap_or_else(|refusal| vec![Err(refusal); count])
     }
 
-    pub(in crate::broker) async fn change(self: &Rc<Self>, command: Command) -> Result<Outcome, Refusal> {
+    pub(in crate::broker) async fn change(
+        self: &Rc<Self>,
+        command: Command,
+    ) -> Result<Outcome, Refusal> {
         self.change_metadata(vec![command]).await.remove(0)
     }
 
     /// On return this broker's catalog holds every change that was made before the call.
     pub async fn catch_up(self: &Rc<Self>) -> Result<(), Refusal> {
-        self.in_control(async |broker| broker.submit(Vec::new()).await.map(drop)).await
+        self.in_control(async |broker| broker.submit(Vec::new()).await.map(drop))
+            .await
     }
 
     /// An id that no producer has ever been given.
@@ -74,7 +80,9 @@ impl Broker {
                 return Ok(id);
             }
             let count = PRODUCER_ID_BLOCK;
-            if let Outcome::ProducerIds(ids) = broker.change(Command::ReserveProducerIds { count }).await? {
+            if let Outcome::ProducerIds(ids) =
+                broker.change(Command::ReserveProducerIds { count }).await?
+            {
                 broker.control().producer_ids.replace(ids);
             }
         };
@@ -86,23 +94,39 @@ impl Broker {
         let deadline = clock.now() + CONTROLLER_PATIENCE;
         let (index, outcomes) = loop {
             let decided = match control.replica().leader() {
-                Some(leader) if leader != self.options.node_id => self.forward(leader, &commands).await,
+                Some(leader) if leader != self.options.node_id => {
+                    self.forward(leader, &commands).await
+                }
                 _ => self.decide(&commands).await,
             };
             match decided {
-                Err(refusal) if refusal.code == ErrorCode::NotController && clock.now() < deadline => {
+                Err(refusal)
+                    if refusal.code == ErrorCode::NotController && clock.now() < deadline =>
+                {
                     clock.sleep(RETRY_INTERVAL).await;
                 }
                 decided => break decided?,
             }
         };
-        let published = control.changed.until(|| control.published_index.get() >= index);
-        clock.timeout(OUTCOME_PATIENCE, published).await.ok_or_else(outcome_unknown)?;
+        let published = control
+            .changed
+            .until(|| control.published_index.get() >= index);
+        clock
+            .timeout(OUTCOME_PATIENCE, published)
+            .await
+            .ok_or_else(outcome_unknown)?;
         Ok(outcomes)
     }
 
     async fn forward(&self, leader: i32, commands: &[Command]) -> Result<(u64, Outcomes), Refusal> {
-        match self.call(leader, &Request::Change(commands.to_vec()), OUTCOME_PATIENCE).await {
+        match self
+            .call(
+                leader,
+                &Request::Change(commands.to_vec()),
+                OUTCOME_PATIENCE,
+            )
+            .await
+        {
             Ok(Reply::Changed { index, outcomes }) => {
                 Ok((index, outcomes.into_iter().map(|it| Ok(it?)).collect()))
             }
@@ -125,12 +149,19 @@ impl Broker {
         for entry in commands.iter().map(Some).chain(proof) {
             let entry = postcard::to_stdvec(&entry).expect("writing to memory");
             // Only the first can fail, as nothing else runs in between.
-            replica.propose(Payload::Command(entry.into())).or(Err(no_controller()))?;
+            replica
+                .propose(Payload::Command(entry.into()))
+                .or(Err(no_controller()))?;
         }
         replica.machine.borrow_mut().outcomes = Some(Vec::new());
         let ticket = replica.ticket();
         let committed = replica.committed(ticket).await;
-        let mut outcomes = replica.machine.borrow_mut().outcomes.take().expect("set above");
+        let mut outcomes = replica
+            .machine
+            .borrow_mut()
+            .outcomes
+            .take()
+            .expect("set above");
         // A later leader's entries may have been applied too.
         outcomes.truncate(commands.len());
         committed.map(|()| (ticket.index(), outcomes))
@@ -141,13 +172,18 @@ impl Broker {
         let (control, node) = (self.control(), applicant.node_id);
         let live_disk = match node == self.options.node_id {
             true => Some(control.registration.disk_id),
-            false => control.peers.as_ref().and_then(|it| Some(it.live(node)?.disk_id)),
+            false => control
+                .peers
+                .as_ref()
+                .and_then(|it| Some(it.live(node)?.disk_id)),
         };
         let catalog = control.replica().machine.borrow().catalog.clone();
         let listed = catalog.roster().members().get(&node);
         let listed_disk = listed.map(|it| it.registration.disk_id);
         if live_disk.is_some() && live_disk == listed_disk && live_disk != Some(applicant.disk_id) {
-            let cause = format!("a live broker has the id {node} already: give each broker its own --node-id");
+            let cause = format!(
+                "a live broker has the id {node} already: give each broker its own --node-id"
+            );
             return Err(Refusal::new(ErrorCode::DuplicateBrokerRegistration, cause));
         }
         Ok(())

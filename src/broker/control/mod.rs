@@ -95,7 +95,9 @@ impl Broker {
     ) -> T {
         let start = move |broker: Rc<Self>| {
             let (reply, outcome) = oneshot::channel();
-            broker.clone().spawn(async move { drop(reply.send(work(broker).await)) });
+            broker
+                .clone()
+                .spawn(async move { drop(reply.send(work(broker).await)) });
             outcome
         };
         let outcome = self.on_shard(self.shard_of(METADATA_GROUP), start).await;

@@ -19,7 +19,9 @@ impl Broker {
     pub(super) async fn follow_catalog(self: Rc<Self>, id: ReplicaId) {
         let (control, replica) = (self.control(), self.control().replica());
         loop {
-            replica.until(|| replica.log.applied_index() > control.published_index.get()).await;
+            replica
+                .until(|| replica.log.applied_index() > control.published_index.get())
+                .await;
             let index = replica.log.applied_index();
             let catalog = replica.machine.borrow().catalog.clone();
             // A new replica replays history, in which this broker's id may have had other logs.
@@ -27,11 +29,11 @@ impl Broker {
                 let (node, disk_id) = (id.node(), control.registration.disk_id);
                 let listed = catalog.roster().members().get(&node);
                 if listed.is_none_or(|it| it.registration.disk_id != disk_id) {
-                    return control.expel(format!("broker {node} has been removed from the cluster"));
+                    return control
+                        .expel(format!("broker {node} has been removed from the cluster"));
                 }
                 // Under an older catalog, a restart would found again a log that this one deletes.
-                let _ = replica.save_commit().await;
-                if replica.log.check_open().is_err() {
+                if replica.save_commit().await.is_err() {
                     return;
                 }
                 self.publish(catalog).await;
@@ -46,8 +48,10 @@ impl Broker {
         self.dial_members(&catalog);
         // Partitions are ready before any client can learn of them.
         let next = catalog.clone();
-        self.on_every_shard(async move |broker| broker.prepare_for(&next).await).await;
-        self.on_every_shard(async move |broker| broker.switch_to(catalog).await).await;
+        self.on_every_shard(async move |broker| broker.prepare_for(&next).await)
+            .await;
+        self.on_every_shard(async move |broker| broker.switch_to(catalog).await)
+            .await;
     }
 
     pub(super) fn dial_members(&self, catalog: &Catalog) {
@@ -56,15 +60,19 @@ impl Broker {
         };
         let mut sightings = self.control().sightings.borrow_mut();
         let before = self.catalog();
-        let members = catalog.roster().members().iter().filter_map(|(&node, member)| {
-            if before.roster().members().get(&node) != Some(member) {
-                sightings.remove(&node);
-            }
-            let disk_id = member.registration.disk_id;
-            let sighted = sightings.get(&node).cloned();
-            let address = sighted.or(member.registration.peer_address.clone())?;
-            Some((node, peer::Member { address, disk_id }))
-        });
+        let members = catalog
+            .roster()
+            .members()
+            .iter()
+            .filter_map(|(&node, member)| {
+                if before.roster().members().get(&node) != Some(member) {
+                    sightings.remove(&node);
+                }
+                let disk_id = member.registration.disk_id;
+                let sighted = sightings.get(&node).cloned();
+                let address = sighted.or(member.registration.peer_address.clone())?;
+                Some((node, peer::Member { address, disk_id }))
+            });
         peers.set_members(members.collect());
     }
 
@@ -88,7 +96,9 @@ impl Broker {
         let control = self.control();
         let arrived = control.changed.until(|| {
             let directory = self.directory();
-            let led = groups.iter().take_while(|&&it| directory.leader(it).is_some());
+            let led = groups
+                .iter()
+                .take_while(|&&it| directory.leader(it).is_some());
             groups = &groups[led.count()..];
             groups.is_empty() && control.published_index.get() >= index
         });

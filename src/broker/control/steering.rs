@@ -16,10 +16,19 @@ impl Broker {
     pub(super) async fn steer(self: Rc<Self>) {
         let control = self.control();
         while !self.stopping.get() {
-            control.changed.until(|| control.needs_steering.take()).await;
+            control
+                .changed
+                .until(|| control.needs_steering.take())
+                .await;
             let groups = self.catalog().roster().group_count() as u32;
-            self.clock().sleep(ROUND_INTERVAL + INTERVAL_PER_GROUP * groups).await;
-            let commands: Vec<_> = self.due_changes().into_iter().map(Command::Roster).collect();
+            self.clock()
+                .sleep(ROUND_INTERVAL + INTERVAL_PER_GROUP * groups)
+                .await;
+            let commands: Vec<_> = self
+                .due_changes()
+                .into_iter()
+                .map(Command::Roster)
+                .collect();
             if !commands.is_empty() {
                 // What fails is due again in the next round.
                 self.change_metadata(commands).await;
@@ -40,8 +49,12 @@ impl Broker {
                 changes.push(Change::Settle { group, revision });
             }
             // Only a leader elsewhere shows that the damaged copy is not needed.
-            let replica = report.damaged.filter(|&it| placement.replica_on(node) == Some(it));
-            if let Some(replica) = replica.filter(|_| directory.leader(group).is_some_and(|it| it != node)) {
+            let replica = report
+                .damaged
+                .filter(|&it| placement.replica_on(node) == Some(it));
+            if let Some(replica) =
+                replica.filter(|_| directory.leader(group).is_some_and(|it| it != node))
+            {
                 tracing::warn!("replacing the damaged replica of log {group} with a new copy");
                 changes.push(Change::Renew { group, replica });
             }

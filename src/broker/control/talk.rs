@@ -27,18 +27,30 @@ pub(super) enum Request {
     /// The handshake gives the answer: who is there.
     Probe,
     /// With `renew`, the applicant's replica of the metadata is damaged.
-    Admit { registration: Registration, renew: bool },
+    Admit {
+        registration: Registration,
+        renew: bool,
+    },
     /// For the controller.
     Change(Vec<Command>),
-    AwaitNews { index: u64, groups: Vec<GroupId> },
+    AwaitNews {
+        index: u64,
+        groups: Vec<GroupId>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     Done,
     Refused(Refused),
-    Admitted { cluster_id: String, replica: ReplicaId },
-    Changed { index: u64, outcomes: Vec<Result<Outcome, Refused>> },
+    Admitted {
+        cluster_id: String,
+        replica: ReplicaId,
+    },
+    Changed {
+        index: u64,
+        outcomes: Vec<Result<Outcome, Refused>>,
+    },
 }
 
 /// A [`Refusal`] as it travels.
@@ -70,14 +82,40 @@ impl Reply {
 }
 
 impl Broker {
-    pub(super) async fn call(&self, node: NodeId, request: &Request, patience: Duration) -> Result<Reply, PeerError> {
-        let call = self.control().peers.as_ref().ok_or_else(no_peers)?.call(node, request);
-        self.clock().timeout(patience, call).await.ok_or(PeerError::Lost)?
+    pub(super) async fn call(
+        &self,
+        node: NodeId,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Reply, PeerError> {
+        let call = self
+            .control()
+            .peers
+            .as_ref()
+            .ok_or_else(no_peers)?
+            .call(node, request);
+        self.clock()
+            .timeout(patience, call)
+            .await
+            .ok_or(PeerError::Lost)?
     }
 
-    pub(super) async fn visit(&self, address: &str, request: &Request, patience: Duration) -> Result<(Identity, Reply), PeerError> {
-        let visit = self.control().peers.as_ref().ok_or_else(no_peers)?.visit(address, request);
-        self.clock().timeout(patience, visit).await.ok_or(PeerError::Lost)?
+    pub(super) async fn visit(
+        &self,
+        address: &str,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<(Identity, Reply), PeerError> {
+        let visit = self
+            .control()
+            .peers
+            .as_ref()
+            .ok_or_else(no_peers)?
+            .visit(address, request);
+        self.clock()
+            .timeout(patience, visit)
+            .await
+            .ok_or(PeerError::Lost)?
     }
 
     /// Takes a shard's news of its replicas, and passes on what concerns the peers.
@@ -115,7 +153,11 @@ impl Broker {
                 }
                 Event::Down(node) => self.directory_mut().lose(node),
                 Event::Notice { from, notice } => self.directory_mut().hear(from, notice),
-                Event::Request { from, request, reply } => {
+                Event::Request {
+                    from,
+                    request,
+                    reply,
+                } => {
                     let broker = self.clone();
                     self.spawn(async move {
                         let answer = broker.answer_peer(from, request).await;
@@ -128,9 +170,14 @@ impl Broker {
         }
     }
 
-    async fn answer_peer(self: &Rc<Self>, from: Identity, request: Request) -> Result<Reply, Refusal> {
+    async fn answer_peer(
+        self: &Rc<Self>,
+        from: Identity,
+        request: Request,
+    ) -> Result<Reply, Refusal> {
         let catalog = self.catalog();
-        let is_foreign = from.cluster_id.is_some() && from.cluster_id.as_deref() != catalog.cluster_id();
+        let is_foreign =
+            from.cluster_id.is_some() && from.cluster_id.as_deref() != catalog.cluster_id();
         match request {
             Request::Probe => Ok(Reply::Done),
             _ if catalog.cluster_id().is_none() => Err(no_controller()),
@@ -138,7 +185,10 @@ impl Broker {
                 ErrorCode::InconsistentClusterId,
                 "it belongs to another cluster",
             )),
-            Request::Admit { registration, renew } => self.admit(registration, renew).await,
+            Request::Admit {
+                registration,
+                renew,
+            } => self.admit(registration, renew).await,
             Request::Change(commands) => {
                 let (index, outcomes) = self.decide(&commands).await?;
                 let outcomes = outcomes.into_iter().map(|it| Ok(it?)).collect();
@@ -151,16 +201,26 @@ impl Broker {
         }
     }
 
-    async fn admit(self: &Rc<Self>, registration: Registration, renew: bool) -> Result<Reply, Refusal> {
+    async fn admit(
+        self: &Rc<Self>,
+        registration: Registration,
+        renew: bool,
+    ) -> Result<Reply, Refusal> {
         let (node, group) = (registration.node_id, METADATA_GROUP);
         let its_replica = || {
-            let replica = self.catalog().roster().placement(group).and_then(|it| it.replica_on(node));
+            let replica = self
+                .catalog()
+                .roster()
+                .placement(group)
+                .and_then(|it| it.replica_on(node));
             replica.ok_or_else(outcome_unknown)
         };
-        self.change(Command::Roster(Change::Register(registration))).await?;
+        self.change(Command::Roster(Change::Register(registration)))
+            .await?;
         if renew {
             let replica = its_replica()?;
-            self.change(Command::Roster(Change::Renew { group, replica })).await?;
+            self.change(Command::Roster(Change::Renew { group, replica }))
+                .await?;
         }
         Ok(Reply::Admitted {
             cluster_id: self.catalog().cluster_id().unwrap_or_default().into(),

@@ -114,7 +114,11 @@ impl World {
         let topic = TopicKey::Name(name.into());
         let command = match (self.catalog.topic(name), partitions) {
             (_, 0) => Command::DeleteTopic { topic },
-            (Some(old), total) => Command::AddPartitions { topic, total, layout: Layout::lone(total - old.partitions.len() as i32) },
+            (Some(old), total) => Command::AddPartitions {
+                topic,
+                total,
+                layout: Layout::lone(total - old.partitions.len() as i32),
+            },
             (None, _) => Command::CreateTopic {
                 name: name.into(),
                 id: Uuid::from_u64_pair(name.as_bytes()[0].into(), self.random.u64(..)),

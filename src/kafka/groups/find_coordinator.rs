@@ -18,8 +18,10 @@ impl Handler for FindCoordinatorRequest {
         let response = FindCoordinatorResponse::default();
         if call.version >= 4 {
             let keys = self.coordinator_keys.into_iter();
-            return response
-                .with_coordinators(keys.map(|key| locate(session, self.key_type, &key).with_key(key)).collect());
+            return response.with_coordinators(
+                keys.map(|key| locate(session, self.key_type, &key).with_key(key))
+                    .collect(),
+            );
         }
         let found = locate(session, self.key_type, &self.key);
         response
@@ -42,7 +44,10 @@ fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
                     .with_host(text(&broker.host))
                     .with_port(broker.port.into());
             }
-            None => (ErrorCode::CoordinatorNotAvailable, "the group's coordinator has no leader"),
+            None => (
+                ErrorCode::CoordinatorNotAvailable,
+                "the group's coordinator has no leader",
+            ),
         },
         // Of the codes that fit, this is the one on which clients give up instead of retrying.
         TRANSACTION => (
