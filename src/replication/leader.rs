@@ -56,6 +56,14 @@ impl Member {
         (lead.hand_over.is_none() && self.led.term == lead.term).then_some(lead.term)
     }
 
+    /// The term that it has won, even if it cannot serve.
+    pub fn elected_term(&self) -> Option<u64> {
+        self.lead
+            .as_ref()
+            .filter(|_| self.vote_is_durable())
+            .map(|lead| lead.term)
+    }
+
     pub fn is_in_sync(&self, id: ReplicaId) -> bool {
         let keeps_up = |it: &Follower| it.id == id && it.in_sync_since.is_some();
         id == self.id() || self.followers().iter().any(keeps_up)

@@ -14,7 +14,7 @@ enum Step {
 }
 
 /// The next step from `current` to `wanted`, if one can be taken now. Voters are added before any
-/// is removed, and only once they are in sync, so no step costs the group its majority.
+/// live one is removed, and only once they are in sync, so no step costs the group its majority.
 fn next_step(
     current: &Membership,
     wanted: &Membership,
@@ -38,6 +38,29 @@ fn next_step(
     if let Some(unwanted) = current.learners.iter().find(|id| !wanted.contains(**id)) {
         return moved(*unwanted, None);
     }
+    let without_voter = |id: ReplicaId| {
+        let staying = current
+            .voters
+            .iter()
+            .filter(|it| **it != id && is_in_sync(**it));
+        let keeps_majority = 2 * staying.count() >= current.voters.len();
+        moved(id, wanted.contains(id).then_some(false)).filter(|_| keeps_majority)
+    };
+    // One whose broker has a new incarnation is gone for good, and only makes majorities harder.
+    let is_reborn = |id: &&ReplicaId| {
+        **id != leader
+            && wanted
+                .members()
+                .any(|it| it != **id && it.node() == id.node())
+    };
+    if let Some(step) = current
+        .voters
+        .iter()
+        .filter(is_reborn)
+        .find_map(|id| without_voter(*id))
+    {
+        return Some(step);
+    }
     if let Some(new) = wanted.members().find(|id| !current.contains(*id)) {
         return moved(new, Some(false));
     }
@@ -58,14 +81,7 @@ fn next_step(
     match surplus.min_by_key(|id| (*id == leader, is_in_sync(*id))) {
         None => (current != wanted).then(|| Step::Change(wanted.clone())),
         Some(id) if id == leader => Some(Step::HandOver),
-        Some(id) => {
-            let staying = current
-                .voters
-                .iter()
-                .filter(|it| **it != id && is_in_sync(**it));
-            let keeps_majority = 2 * staying.count() >= current.voters.len();
-            moved(id, wanted.contains(id).then_some(false)).filter(|_| keeps_majority)
-        }
+        Some(id) => without_voter(id),
     }
 }
 

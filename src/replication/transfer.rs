@@ -147,12 +147,20 @@ impl AnyReplica {
     }
 
     fn serve_snapshot(&self, to: ReplicaId) {
-        let Some(term) = self.leading_term() else {
+        // A new leader may need this very follower to commit anything in its term.
+        let Some(term) = self.member.borrow().elected_term() else {
             return self.member.borrow().post(to, Note::Unavailable);
         };
         let ((index, machine), coverage) = (self.log.machine(), self.log.coverage());
         let snapshot = Box::new(Snapshot {
-            last: EntryId { index, term },
+            last: EntryId {
+                index,
+                term: self
+                    .log
+                    .state()
+                    .term(index)
+                    .expect("the applied entry's term"),
+            },
             membership: self.log.state().membership.clone(),
             start: coverage.start,
             end: self.log.applied_end(),
@@ -208,7 +216,13 @@ impl AnyReplica {
         };
         let (mut term, mut snapshot, coverage) = ask_snapshot(Offset(0)).await?;
         let mut copy = match coverage.purged_below > log.applied_end() {
-            true => Copy::new(store.draft_from_scratch(log), true),
+            true => {
+                tracing::debug!(
+                    "log {} has missed tombstones, so it is copied whole",
+                    log.group
+                );
+                Copy::new(store.draft_from_scratch(log), true)
+            }
             false => Copy::new(
                 store
                     .draft_after_applied(log)

@@ -280,3 +280,86 @@ impl Decoder {
         Ok(value)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::record::{BatchBuilder, Compression, Sequence};
+
+    fn append(value_bytes: usize) -> Message {
+        let mut builder = BatchBuilder::new();
+        builder.push(0, None, Some(&vec![7; value_bytes]), &[]);
+        let entries = [
+            EntryKind::Blank.entry(Bytes::new()),
+            EntryKind::Command.entry(Bytes::from_static(b"command")),
+            EntryKind::Batch.entry(builder.finish(Compression::None, Sequence::NONE)),
+        ];
+        let entries = (11..).zip(entries).map(|(index, entry)| Entry {
+            index,
+            term: 3,
+            ..entry
+        });
+        Message {
+            msg_type: MessageType::MsgAppend,
+            from: 1,
+            to: 2,
+            term: 4,
+            log_term: 2,
+            index: 10,
+            commit: 9,
+            entries: entries.collect(),
+            ..Message::default()
+        }
+    }
+
+    fn encode(message: &Message) -> Vec<Bytes> {
+        let (from, to, note) = (ReplicaId(1), ReplicaId(2), Note::Raft(Fields::of(message)));
+        let mut encoder = Encoder::default();
+        encoder.push(
+            false,
+            &Head {
+                group: GroupId(5),
+                from,
+                to,
+                note,
+            },
+            Enclosed::Entries(&message.entries),
+        );
+        encoder.take()
+    }
+
+    fn decode(frame: Vec<u8>) -> Option<Message> {
+        let (mut decoder, _) = Decoder::new(frame.into()).ok()?;
+        let head = decoder.head().ok()??;
+        let Note::Raft(fields) = head.note else {
+            return None;
+        };
+        decoder.message(&head, fields).ok()
+    }
+
+    #[test]
+    fn a_large_batch_is_sent_from_where_it_lies_and_arrives_the_same() {
+        let message = append(2 * COPIED_BYTES_MAX);
+        let parts = encode(&message);
+        assert_eq!(parts[1].as_ptr(), message.entries[2].data.as_ptr());
+        assert_eq!(decode(parts.concat()), Some(message));
+    }
+
+    proptest! {
+        #[test]
+        fn a_spoilt_frame_never_yields_other_records(at: prop::sample::Index, flip in 1..=255u8) {
+            let message = append(40);
+            let mut frame = encode(&message).concat();
+            let at = at.index(frame.len());
+            prop_assert_eq!(decode(frame[..at].to_vec()), None);
+            frame[at] ^= flip;
+            let entries = decode(frame).map_or(Vec::new(), |it| it.entries.into_vec());
+            for entry in entries.iter().filter(|it| EntryKind::of(it) == EntryKind::Batch) {
+                // The fields before the CRC are set again by whoever stores the batch.
+                prop_assert_eq!(&entry.data[16..], &message.entries[2].data[16..]);
+            }
+        }
+    }
+}

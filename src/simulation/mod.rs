@@ -5,6 +5,7 @@
 //! [`Node`]s, has clients use them, and keeps what they were promised in a [`Ledger`].
 
 mod clients;
+mod cluster;
 mod disk;
 mod ledger;
 mod network;

@@ -204,7 +204,14 @@ impl Store {
         match &change {
             Change::Create(..) | Change::Delete | Change::Place { .. } => {}
             Change::Append { first_index, .. } if *first_index > state.last_index() => {}
-            Change::Append { .. } | Change::Install { .. } => log.cache.borrow_mut().invalidate(),
+            Change::Append { .. } => {
+                tracing::debug!(
+                    "log {} dropped entries that were never committed",
+                    log.group
+                );
+                log.cache.borrow_mut().invalidate();
+            }
+            Change::Install { .. } => log.cache.borrow_mut().invalidate(),
             Change::Expire { .. } => log.cache.borrow_mut().generation += 1,
             Change::Compact { end, .. } => log.cache.borrow_mut().invalidate_below(*end),
         }

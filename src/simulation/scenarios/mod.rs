@@ -3,6 +3,8 @@
 mod compaction;
 mod crashes;
 mod damage;
+mod fail_over;
 mod groups;
 mod lone;
 mod memory;
+mod replication;
