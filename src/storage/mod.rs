@@ -27,7 +27,7 @@ mod recovery;
 mod repair;
 mod retention;
 mod run;
-mod sealed_file;
+pub(crate) mod sealed_file;
 mod segment;
 mod space;
 mod state;
