@@ -24,6 +24,7 @@ from usage import Usage
 
 WORKLOADS = ROOT / "perf" / "workloads"
 MIB = 1 << 20
+LASTING_TOPIC_WORKLOADS = ("keyed", "steady")
 JIT_SLICE_SECONDS = 4
 # Kafka is warm when two slices in a row beat the best one before them by less than this.
 JIT_GAIN = 1.03
@@ -65,6 +66,7 @@ class Rig:
         self._leat: ReleaseLeat | None = None
         self._kafka: TunedKafka | None = None
         self._warm: set[str] = set()
+        self._lasting: set[str] = set()
         self._ceilings: Runs = {}
 
     def __enter__(self) -> Self:
@@ -79,6 +81,7 @@ class Rig:
             shutil.rmtree(broker.directory)
         self._leat = self._kafka = None
         self._warm.clear()
+        self._lasting.clear()
 
     def measure(self, row: str, measure: Callable[[Self], Runs]) -> Result:
         return Result(row, self._setting(), measure(self))
@@ -185,6 +188,8 @@ class Rig:
         the write-back that it leaves to the kernel.
         """
         broker = on or self.broker(who)
+        if isinstance(broker, TunedKafka) and workload in LASTING_TOPIC_WORKLOADS and not topic:
+            topic = self._lasting_topic(who)
         words = ["--protocol", "native" if who == NATIVE else "kafka", "--json", *flags]
         words += ["--workload", WORKLOADS / f"{workload}.yaml"] if workload else []
         words += ["--topic-config", "flush.messages=1"] if who == SYNC else []
@@ -205,7 +210,16 @@ class Rig:
             if files and isinstance(broker, ReleaseLeat):
                 after = broker.journal_files()
                 laps = (after[-1] - files[-1]) / max(len(files), len(after))
+        os.sync()
         return Run(json.loads(output), usage, laps)
+
+    def _lasting_topic(self, who: str) -> str:
+        """Kafka is slow to make hundreds of partitions, and to write each one's first record."""
+        name = "lasting-sync" if who == SYNC else "lasting"
+        if name not in self._lasting:
+            self._lasting.add(name)
+            self.bench(who, "keyed", "--total", "3MB", topic=name, to_disk=True)
+        return name
 
     def _grow_journal(self, leat: ReleaseLeat) -> None:
         """A new broker is still making its journal's files, which a long-running one is not."""

@@ -90,7 +90,7 @@ impl Crew {
         self.phase.send_replace(Phase::Running);
 
         let mut timeline = Timeline::new(&shared);
-        let mut heard = (0, window_start_ns);
+        let mut heard = None;
         let ended_early = loop {
             let (now_ns, window) = (clock.now_ns(), shared.window());
             if now_ns >= window.end || self.finished == self.threads.len() {
@@ -136,7 +136,7 @@ impl Crew {
     }
 
     /// A run with a backlog lasts until that is drained, and at least as long as planned.
-    fn end_once_drained(&self, planned_end_ns: u64, heard: &mut (u64, u64)) -> Result<()> {
+    fn end_once_drained(&self, planned_end_ns: u64, heard: &mut Option<(u64, u64)>) -> Result<()> {
         let (shared, totals) = (&self.shared, Totals::of(&self.shared));
         let workload = &shared.workload;
         let drained = totals.backlog.records;
@@ -156,7 +156,8 @@ impl Crew {
     /// Waits until every record is acknowledged and received, or consumers have gone quiet.
     async fn settle(&mut self, timeline: &mut Timeline) -> Result<()> {
         let (shared, threads) = (self.shared.clone(), self.threads.len());
-        let mut heard = (0, shared.clock.now_ns());
+        // Patience starts with the last acknowledgement, however long that takes to come.
+        let mut heard = None;
         loop {
             let sent = self.finished == threads || shared.workload.is_replay();
             if sent && self.usage.len() == threads {
@@ -173,12 +174,10 @@ impl Crew {
     }
 
     /// `heard` is the count when it last changed, and the time of that.
-    fn out_of_patience(&self, count: u64, heard: &mut (u64, u64)) -> bool {
+    fn out_of_patience(&self, count: u64, heard: &mut Option<(u64, u64)>) -> bool {
         let now_ns = self.shared.clock.now_ns();
-        if count != heard.0 {
-            *heard = (count, now_ns);
-        }
-        now_ns > heard.1 + PATIENCE_NS
+        heard.take_if(|(last, _)| *last != count);
+        now_ns > heard.get_or_insert((count, now_ns)).1 + PATIENCE_NS
     }
 
     /// Takes in one event, or gives up at `until_ns`. A failed record ends the run at once.

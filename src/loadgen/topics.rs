@@ -44,10 +44,8 @@ pub async fn prepare(
             made.pop_if(|_| error.code().is_some());
             return Err(error).context(format!("cannot create topic {name:?}"));
         }
-        topics.push(Topic {
-            name,
-            contents: vec![Offset(0)..Offset(0); workload.partitions],
-        });
+        // Kafka answers before it has made the partitions. Asking for their offsets waits for that.
+        topics.push(existing(client, &name, workload).await?);
     }
     Ok(topics)
 }
