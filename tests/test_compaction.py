@@ -75,6 +75,16 @@ def test_the_maximum_lag_compacts_a_quiet_partition(client):
     eventually(lambda: list(client.scan(topic)) == written[-1:])
 
 
+@pytest.mark.leat_only("Kafka waits for another append to close the segment")
+def test_a_pass_takes_along_the_small_batch_that_followed_the_large_ones(client):
+    topic = client.create_topic(configs={"segment.ms": 300})
+    write(client, topic, [Record(bytes(MIB // 2), b"k")])
+    last = write(client, topic, [Record(b"small", b"k")])
+    time.sleep(0.3)
+    client.change_configs(topic, {"cleanup.policy": "compact"})
+    eventually(lambda: list(client.scan(topic)) == last)
+
+
 def test_compaction_can_be_turned_on_later(client):
     topic = client.create_topic(configs={"segment.ms": 100})
     written = write(client, topic, [Record(b"1", b"k"), Record(b"keyless"), Record(b"2", b"k")])

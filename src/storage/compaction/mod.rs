@@ -58,11 +58,16 @@ impl Store {
     async fn seal_for_compaction(&self, log: &Rc<Log>, policy: Compaction) -> Result<()> {
         let lock = log.lock().await;
         let now_ms = self.env.clock.unix_ms();
-        if policy.wants_placing(log, now_ms) && self.spare_bytes() > 0 {
+        let places = policy.wants_placing(log, now_ms) && self.spare_bytes() > 0;
+        if places {
             self.place_applied(&lock).await?;
         }
         log.check_open()?;
-        if policy.wants_sealing(log, now_ms) {
+        // The batches just placed have waited their time in the journal, so a pass that runs
+        // anyway takes them along. Left behind, they might never make the log dirty enough.
+        if policy.wants_sealing(log, now_ms)
+            || (places && policy.due_segments(log, now_ms).is_some())
+        {
             // This need not be durable: after a crash the segment would just be sealed again.
             let mut state = log.state.borrow_mut();
             state.segments.last_mut().expect("one to seal").sealed = true;
