@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{Broker, Target};
@@ -35,6 +36,9 @@ pub struct Produce<'a> {
     broker: &'a Rc<Broker>,
     inflate_bytes_left: usize,
     batches: Vec<Result<Checked, Refusal>>,
+    /// The partitions so far, unless there is only one batch. A batch costs far more in memory
+    /// than on the wire, so a partition may have only one.
+    named: Option<FxHashSet<GroupId>>,
 }
 
 impl Broker {
@@ -46,6 +50,7 @@ impl Broker {
             broker: self,
             inflate_bytes_left,
             batches: Vec::with_capacity(batch_count),
+            named: (batch_count > 1).then(FxHashSet::default),
         }
     }
 
@@ -126,6 +131,16 @@ impl Produce<'_> {
 
     fn check(&mut self, topic: &Topic, partition: i32, batch: Bytes) -> Result<Checked, Refusal> {
         let Target { group, .. } = Target::new(topic, partition, -1)?;
+        if self
+            .named
+            .as_mut()
+            .is_some_and(|named| !named.insert(group))
+        {
+            return Err(Refusal::new(
+                ErrorCode::InvalidRequest,
+                "the partition is named twice",
+            ));
+        }
         let rules = topic.settings.rules(self.broker.now_ms());
         let batch = record::check(batch, &rules, &mut self.inflate_bytes_left)?;
         if Header::parse(&batch).is_some_and(Header::is_transactional) {

@@ -4,14 +4,12 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
-use super::translate::{invalid_request, resolve};
+use super::translate::resolve;
 use crate::broker::{Appended, Broker};
-use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
 
@@ -38,12 +36,6 @@ pub(super) fn submit(
 
     let (catalog, mut partitions) = (broker.catalog(), partitions.into_iter());
     let mut produce = broker.produce(numbers.len(), request_bytes);
-    // Each batch costs far more in memory than on the wire, so only real partitions may add up.
-    let mut seen = FxHashSet::default();
-    let mut is_repeat = |topic: &Topic, number: i32| {
-        let group = topic.partitions.get(number as usize);
-        numbers.len() > 1 && group.is_some_and(|&group| !seen.insert(group))
-    };
     for (topic, count) in &topics {
         let topic = match acks {
             -1..=1 => resolve(&catalog, topic),
@@ -59,9 +51,6 @@ pub(super) fn submit(
                     ErrorCode::UnsupportedCompressionType,
                     "zstd needs Produce v7 or later",
                 )),
-                Ok(topic) if is_repeat(topic, number) => {
-                    produce.refuse(invalid_request("the partition is named twice"));
-                }
                 Ok(topic) => produce.add(topic, number, batch),
             }
         }

@@ -1,13 +1,14 @@
 //! Reading frames. Memory is reserved before a frame is read, so a spent budget stops reading.
 
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
+use futures::future::{Fuse, FusedFuture, LocalBoxFuture, select};
 
-use super::patience::{GRACE, SILENCE_MAX, Transfer};
+use super::patience::{GRACE, SILENCE_MAX, Transfer, hogging};
 use crate::broker::Broker;
 use crate::runtime::{Lease, Socket};
 
@@ -15,7 +16,6 @@ use crate::runtime::{Lease, Socket};
 pub const BUFFER_BYTES: usize = 8 << 10;
 /// What handling a request takes, beyond its bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
-const HOGGING_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = 4;
 
 /// Keep the lease for as long as anything holds on to the bytes.
@@ -115,16 +115,15 @@ impl Inbound {
     pub async fn abandoned(&mut self, lease: &Lease) -> io::Error {
         let broker = self.broker.clone();
         let clock = broker.clock();
-        while clock.timeout(GRACE, self.closed()).await.is_none() {
-            if lease.amount() > HOGGING_BYTES && lease.is_contended() {
-                return io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    "its large request kept waiting while memory was short",
-                );
-            }
-        }
-        clock.sleep(GRACE).await;
-        io::ErrorKind::UnexpectedEof.into()
+        let gone = async {
+            self.closed().await;
+            clock.sleep(GRACE).await;
+            io::ErrorKind::UnexpectedEof.into()
+        };
+        select(pin!(gone), pin!(hogging(clock, lease)))
+            .await
+            .factor_first()
+            .0
     }
 
     /// Yields when the client hangs up, even with requests unread. It is safe to cancel.

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 pub use inbound::{BUFFER_BYTES, Frame, Inbound};
 pub use outbound::Outbound;
+pub use patience::hogging;
 
 use crate::broker::Broker;
 use crate::runtime::{Charge, Socket};

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use crate::runtime::Clock;
+use crate::runtime::{Clock, Lease};
 
 /// While others wait for the memory, a transfer may pause for this long, and must on the whole
 /// move at this rate.
@@ -12,6 +12,19 @@ pub const GRACE: Duration = Duration::from_secs(1);
 const BYTES_PER_SECOND_MIN: f64 = (256 << 10) as f64;
 /// With nobody waiting, a connection may be silent for Kafka's `connections.max.idle.ms`.
 pub const SILENCE_MAX: Duration = Duration::from_secs(600);
+
+const HOGGING_BYTES: usize = 64 << 10;
+
+/// Yields once the waiting request that holds `lease` keeps much memory from others.
+pub async fn hogging(clock: &Clock, lease: &Lease) -> io::Error {
+    loop {
+        clock.sleep(GRACE).await;
+        if lease.amount() > HOGGING_BYTES && lease.is_contended() {
+            let cause = "its large request kept waiting while memory was short";
+            return io::Error::new(io::ErrorKind::TimedOut, cause);
+        }
+    }
+}
 
 /// The moving of one frame or reply.
 pub struct Transfer<'a> {

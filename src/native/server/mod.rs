@@ -27,8 +27,7 @@ use super::request::kind;
 use super::{Ack, Hello, MAGIC, Reply, Request, VERSION, Welcome};
 use crate::broker::Broker;
 use crate::error::{ErrorCode, Refusal};
-use crate::kafka::Close;
-use crate::link::{Frame, Inbound, Link, Outbound};
+use crate::link::{Frame, Inbound, Link, Outbound, hogging};
 use crate::runtime::Condition;
 
 const PRODUCE_BYTES_MAX: usize = 100 << 20;
@@ -39,7 +38,7 @@ const UNANSWERED_PRODUCES_MAX: usize = 1024;
 const UNANSWERED_GROUP_REQUESTS_MAX: usize = 8;
 
 /// What tracking one batch takes until it is acknowledged, however small the batch.
-const APPEND_BYTES: usize = 256;
+const APPEND_BYTES: usize = 1 << 10;
 
 type Unanswered<T> = RefCell<FuturesUnordered<LocalBoxFuture<'static, T>>>;
 
@@ -48,7 +47,7 @@ struct Connection<'a> {
     peer: SocketAddr,
     /// Each holds its request's memory until the batches are committed.
     produces: Unanswered<Ack>,
-    group_requests: Unanswered<Result<Reply, Close>>,
+    group_requests: Unanswered<io::Result<Reply>>,
     answered: Condition,
     subscriptions: Subscriptions,
     outbox: Outbox,
@@ -175,8 +174,14 @@ impl Connection<'_> {
                 self.produces.borrow().push(ack.boxed_local());
             }
             Request::Group { id, request } => {
-                let reply = operations::ask_group(self.broker.clone(), self.peer, id, request);
-                let reply = reply.inspect(|_| drop(lease));
+                let (broker, peer) = (self.broker.clone(), self.peer);
+                let reply = async move {
+                    let reply = pin!(operations::ask_group(&broker, peer, id, request));
+                    match select(reply, pin!(hogging(broker.clock(), &lease))).await {
+                        Either::Left((reply, _)) => reply.map_err(violation),
+                        Either::Right((ending, _)) => Err(ending),
+                    }
+                };
                 self.group_requests.borrow().push(reply.boxed_local());
             }
             Request::Resolve { id, topic } => {
@@ -209,7 +214,7 @@ impl Connection<'_> {
         while !requests.is_empty()
             && let Poll::Ready(Some(reply)) = requests.poll_next_unpin(context)
         {
-            self.outbox.add(&reply.map_err(violation)?);
+            self.outbox.add(&reply?);
             self.answered.notify();
         }
         Ok(())

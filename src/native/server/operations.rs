@@ -70,7 +70,7 @@ pub fn produce(
 
 /// Has Kafka's handlers answer a group request, so that each exists once.
 pub async fn ask_group(
-    broker: Rc<Broker>,
+    broker: &Rc<Broker>,
     peer: SocketAddr,
     id: RequestId,
     request: Bytes,
@@ -86,7 +86,7 @@ pub async fn ask_group(
         }
         Some(_) => broker.memory().reply_room().await,
     }
-    let response = Session::new(broker, peer).answer(request).await?;
+    let response = Session::new(broker.clone(), peer).answer(request).await?;
     let response = Bytes::from(response.concat()).slice(LENGTH_BYTES..);
     Ok(Reply::Group { id, response })
 }
