@@ -43,14 +43,6 @@ pub struct Proposal {
     ticket: Ticket,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PartitionStatus {
-    pub leader_epoch: LeaderEpoch,
-    pub log_start: Offset,
-    pub high_watermark: Offset,
-    pub size_bytes: u64,
-}
-
 #[derive(Clone, Debug)]
 pub struct Fetched {
     /// Slices of whole batches, in the buffers where they lie.
@@ -96,15 +88,6 @@ impl Partition {
             )),
             _ => Ok(current),
         }
-    }
-
-    pub fn status(&self) -> Result<PartitionStatus, Refusal> {
-        Ok(PartitionStatus {
-            leader_epoch: self.check_epoch(None)?,
-            log_start: self.log_start(),
-            high_watermark: self.high_watermark(),
-            size_bytes: self.replica.log.size_bytes(),
-        })
     }
 
     /// Proposes a checked batch. An error means that it was not stored.

@@ -66,7 +66,15 @@ impl Broker {
         if let Some(peers) = &control.peers {
             peers.join(cluster_id.clone());
         }
-        control.changed.until(|| control.has_published.get()).await;
+        let loaded = || control.changed.until(|| control.has_published.get());
+        while self
+            .clock()
+            .timeout(REMINDER_INTERVAL, loaded())
+            .await
+            .is_none()
+        {
+            tracing::info!("still loading the topics, or waiting for the controller to send them");
+        }
         if is_new {
             let cluster_id = Some(cluster_id);
             self.save_identity(&Identity {
