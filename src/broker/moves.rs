@@ -1,12 +1,13 @@
 //! Administration of the cluster itself: its status, draining brokers, and moving replicas.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Broker, on_accepted};
 use crate::cluster::{
     AdminRequest, BrokerStatus, Catalog, Change, ClusterStatus, Command, FIRST_PARTITION_GROUP,
-    METADATA_GROUP, NodeId, Placement, Placer, Policy, Registration,
+    METADATA_GROUP, NodeId, Placement, Placer, Policy, Registration, next_moves,
 };
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -138,6 +139,13 @@ impl Broker {
                     .any(|node| !it.in_sync.contains(node))
             })
         };
+        // Between two rounds of the controller, the moves to come count too.
+        let moves = next_moves(&catalog, &directory).into_iter();
+        let due = moves.filter_map(|change| match change {
+            Change::Move { group, .. } => Some(group),
+            _ => None,
+        });
+        let due: BTreeSet<_> = due.collect();
         ClusterStatus {
             cluster_id: catalog.cluster_id().unwrap_or_default().into(),
             controller: directory.leader(METADATA_GROUP),
@@ -145,7 +153,7 @@ impl Broker {
             partitions: count(&|group, _| is_partition(group)),
             leaderless: count(&|group, _| directory.leader(group).is_none()),
             under_replicated: count(&lags),
-            moving: count(&|_, placement| placement.is_moving()),
+            moving: count(&|group, it| it.is_moving() || due.contains(&group)),
         }
     }
 

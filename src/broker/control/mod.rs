@@ -2,9 +2,10 @@
 //! what it leads. All of it runs on the shard that owns the metadata group.
 
 mod identity;
-mod joining;
 mod metadata;
 mod publishing;
+mod seeds;
+mod starting;
 mod steering;
 mod talk;
 

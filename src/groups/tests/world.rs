@@ -36,7 +36,7 @@ fn now(elapsed: Duration) -> Now {
 
 impl World {
     pub fn new(bytes_max: usize) -> Self {
-        let (settings, catalog) = (Settings::default(), Arc::<Catalog>::default());
+        let (settings, catalog) = (Settings::default(), Arc::new(Catalog::lone()));
         let (start, store) = (now(Duration::ZERO), Store::default());
         Self {
             coordinator: Coordinator::new(
