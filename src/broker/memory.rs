@@ -30,8 +30,8 @@ impl Memory {
     }
 
     /// The part for the journal's batches and the caches.
-    pub fn storage_bytes(shard_bytes: usize) -> usize {
-        shard_bytes / 2
+    pub fn storage_bytes(shard_bytes: usize, has_peers: bool) -> usize {
+        shard_bytes / 2 - usize::from(has_peers) * 2 * Self::peer_bytes(shard_bytes)
     }
 
     /// The part that a pass of compaction may take while it runs.

@@ -41,7 +41,7 @@ impl Shards {
         let (mailboxes, inboxes): (Vec<_>, Vec<_>) =
             doors.collect::<Result<_, _>>().map_err(ServeError::new)?;
         let disk = rustix::fs::fstatvfs(&lock).map_err(ServeError::new)?;
-        let storage_bytes = Memory::storage_bytes(resources.shard_memory_bytes);
+        let storage_bytes = Memory::storage_bytes(resources.shard_memory_bytes, peers.is_some());
         let plan = Plan {
             dir: DataDir::new(&options.data_dir),
             limits: Limits::new(
