@@ -16,6 +16,7 @@ import struct
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
@@ -90,7 +91,7 @@ def commits(broker: Broker, warmup_seconds: float, seconds: float) -> dict[str, 
                 connection, frame = connections[descriptor]
                 reply = connection.recv(reply_bytes, socket.MSG_WAITALL)
                 if len(reply) != reply_bytes or not reply.endswith(b"\0\0"):
-                    sys.exit(f"a commit failed: {reply!r}")
+                    raise RuntimeError(f"a commit failed: {reply!r}")
                 connection.send(frame)
                 count += 1
         return count
@@ -125,7 +126,7 @@ def settle(broker: Broker, protocol: str) -> dict[str, float]:
                 members
             ):
                 return round(time.monotonic() - start, 2)
-        sys.exit("the group did not settle")
+        raise RuntimeError("the group did not settle")
 
     first = seconds_until_shared(consumers[:MEMBERS], consumers[:MEMBERS])
     # Long enough for Leat to go back to the usual heartbeat interval.
@@ -134,6 +135,8 @@ def settle(broker: Broker, protocol: str) -> dict[str, float]:
     result["one_joins_seconds"] = seconds_until_shared(consumers[MEMBERS:], consumers)
     for consumer in consumers:
         consumer.unsubscribe()
+    with ThreadPoolExecutor(len(consumers)) as pool:
+        list(pool.map(Consumer.close, consumers))
     return result
 
 
