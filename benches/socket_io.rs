@@ -10,7 +10,6 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use glommio::io::PollableFd;
 use glommio::{LocalExecutorBuilder, Placement};
 use io_uring::types::Fd;
 use io_uring::{IoUring, cqueue, opcode};
@@ -25,15 +24,10 @@ const REPEATS: usize = 3;
 type Server = fn(Vec<TcpStream>, mpsc::Sender<Duration>);
 
 fn main() {
-    let servers: [(&str, Server); 4] = [
+    let servers: [(&str, Server); 3] = [
         ("glommio's TCP", glommio_tcp),
         ("Leat's ring", leat_ring),
-        ("bare multishot ring", |streams, done| {
-            multishot(streams, done, false)
-        }),
-        ("the same, sleeping in glommio", |streams, done| {
-            multishot(streams, done, true)
-        }),
+        ("bare multishot ring", multishot),
     ];
     core_affinity::set_for_current(core_affinity::CoreId { id: 1 });
     println!("| Connections | Server | Echoes/s | Server CPU per echo |\n|---|---|---|---|");
@@ -142,7 +136,7 @@ fn leat_ring(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>) {
 }
 
 /// Multishot receives into provided buffers, with no tasks at all: the most that a ring can do.
-fn multishot(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>, sleep_in_glommio: bool) {
+fn multishot(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>) {
     const BUFFERS: u16 = 256;
     const OTHER: u64 = u64::MAX;
     let mut buffers = vec![[0u8; MESSAGE_BYTES]; BUFFERS.into()];
@@ -167,33 +161,29 @@ fn multishot(streams: Vec<TcpStream>, done: mpsc::Sender<Duration>, sleep_in_glo
         .into_iter()
         .chain(streams.iter().map(receive))
         .collect();
-    on_glommio(async {
-        let (readiness, mut open) = (PollableFd::new(ring.as_raw_fd()).unwrap(), streams.len());
-        while open > 0 {
-            // SAFETY: the buffers and streams outlive the ring.
-            unsafe { ring.submission().push_multiple(&entries).unwrap() };
-            entries.clear();
-            if sleep_in_glommio {
-                ring.submit().unwrap();
-                readiness.readable().await.unwrap();
-            }
-            ring.submit_and_wait(1).unwrap();
-            for received in ring
-                .completion()
-                .filter(|completion| completion.user_data() != OTHER)
-            {
-                let Some(id) = cqueue::buffer_select(received.flags()) else {
-                    open -= 1;
-                    continue;
-                };
-                let send = opcode::Send::new(
-                    Fd(received.user_data() as i32),
-                    buffer(id),
-                    received.result() as u32,
-                );
-                entries.extend([send.build().user_data(OTHER), provide(id, 1)]);
-            }
+    core_affinity::set_for_current(core_affinity::CoreId { id: 0 });
+    let mut open = streams.len();
+    while open > 0 {
+        // SAFETY: the buffers and streams outlive the ring.
+        unsafe { ring.submission().push_multiple(&entries).unwrap() };
+        entries.clear();
+
+        ring.submit_and_wait(1).unwrap();
+        for received in ring
+            .completion()
+            .filter(|completion| completion.user_data() != OTHER)
+        {
+            let Some(id) = cqueue::buffer_select(received.flags()) else {
+                open -= 1;
+                continue;
+            };
+            let send = opcode::Send::new(
+                Fd(received.user_data() as i32),
+                buffer(id),
+                received.result() as u32,
+            );
+            entries.extend([send.build().user_data(OTHER), provide(id, 1)]);
         }
-    });
+    }
     report_cpu(&done);
 }
