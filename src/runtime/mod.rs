@@ -11,6 +11,7 @@ mod condition;
 mod direct;
 mod disk;
 mod mailbox;
+mod polling;
 mod ring;
 mod shard;
 mod socket;

@@ -17,13 +17,12 @@ use io_uring::opcode;
 use io_uring::types::{Fd, Timespec};
 
 use super::direct::DirectDisk;
+use super::polling::Polling;
 use super::ring::Ring;
 use super::{Clock, Env, Inbox, Socket, ZeroCopy};
 
 /// Tasks that keep waking each other get this many rounds before I/O has its turn.
 const ROUNDS_PER_TURN: usize = 16;
-const POLL_MAX: Duration = Duration::from_micros(200);
-const CONFIDENCE_TO_POLL: u32 = 8;
 
 /// What a shard's tasks are given to work with.
 #[derive(Clone)]
@@ -161,7 +160,9 @@ impl EventLoop {
         let mut sleep = idle && deadline.is_none_or(|it| it > self.clock.now());
         if sleep && self.polling.goes_on(self.clock.now()) {
             // The kernel's workers, which finish disk writes, share this core.
+            let yielded_at = self.started.elapsed();
             std::thread::yield_now();
+            self.polling.yielded(yielded_at, self.started.elapsed());
             sleep = false;
         }
         if sleep {
@@ -191,31 +192,6 @@ impl EventLoop {
         let calendar = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         while self.armed.pop_if(|deadline| *deadline <= now).is_some() {}
         self.clock.advance(now, calendar.as_millis() as i64);
-    }
-}
-
-/// Decides whether an idle shard looks for more work before it sleeps. Waking a core costs both
-/// sides several microseconds, so it polls while pauses have lately been short.
-#[derive(Default)]
-struct Polling {
-    idle_since: Duration,
-    /// Rises with each short pause, and halves with each long one.
-    confidence: u32,
-}
-
-impl Polling {
-    fn worked(&mut self, from: Duration, until: Duration) {
-        let was_short = from.saturating_sub(self.idle_since) < POLL_MAX;
-        self.confidence = if was_short {
-            (self.confidence + 1).min(2 * CONFIDENCE_TO_POLL)
-        } else {
-            self.confidence / 2
-        };
-        self.idle_since = until;
-    }
-
-    fn goes_on(&self, now: Duration) -> bool {
-        self.confidence >= CONFIDENCE_TO_POLL && now < self.idle_since + POLL_MAX
     }
 }
 

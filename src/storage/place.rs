@@ -12,7 +12,8 @@ use super::{Log, Rolling, Store, WriteLock};
 use crate::record::Offset;
 use crate::runtime::BLOCK_BYTES;
 
-/// A file is allocated ahead by a quarter of its size, up to this.
+/// A file is allocated ahead by a quarter of its size, within these bounds.
+const ALLOCATE_AHEAD_BYTES_MIN: u64 = 64 << 10;
 const ALLOCATE_AHEAD_BYTES_MAX: u64 = 64 << 20;
 
 impl Store {
@@ -171,6 +172,7 @@ impl Store {
         };
         if positions.end > file.allocated_bytes.get() {
             let ahead = (positions.end / 4)
+                .max(ALLOCATE_AHEAD_BYTES_MIN)
                 .min(ALLOCATE_AHEAD_BYTES_MAX)
                 .min(self.spare_bytes() / 64);
             let ahead = ahead.min(log.rolling.get().bytes.saturating_sub(positions.end));
