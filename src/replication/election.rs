@@ -96,7 +96,13 @@ impl Member {
 
     /// Looks at a request for a vote before Raft does.
     pub fn note_candidate(&mut self, request: &Message) {
-        let is_pre_vote = request.msg_type == MessageType::MsgRequestPreVote;
+        let is_rival = request.msg_type == MessageType::MsgRequestVote
+            && request.term == self.raft.term
+            && self.raft.state == StateRole::Candidate;
+        let could_win = self
+            .raft
+            .raft_log
+            .is_up_to_date(request.index, request.log_term);
         match self.leader() {
             _ if self.lead.is_some() => {}
             Some(leader) if leader.0 == request.from && request.term > self.raft.term => {
@@ -107,21 +113,10 @@ impl Member {
             Some(leader) if self.is_resting => self.post(leader, Note::Wake),
             Some(_) => {}
             // The vote is split, so waiting for it is no use.
-            None if !is_pre_vote && request.term == self.raft.term => {
-                if self.raft.state == StateRole::Candidate {
-                    self.patience.ticks = STAGGER_TICKS;
-                }
-            }
-            // One that can win gets the time to.
-            None if self
-                .raft
-                .raft_log
-                .is_up_to_date(request.index, request.log_term) =>
-            {
-                let is_preferred = self.rank_of(ReplicaId(request.from)) < self.rank();
-                if is_preferred {
-                    self.raft.election_elapsed = 0;
-                }
+            None if is_rival => self.patience.ticks = STAGGER_TICKS,
+            // A preferred candidate is given time to win.
+            None if could_win && self.rank_of(ReplicaId(request.from)) < self.rank() => {
+                self.raft.election_elapsed = 0;
             }
             None => {}
         }

@@ -16,7 +16,7 @@ use crate::runtime::{Budget, Condition};
 use crate::storage::{GroupId, Log, Membership, NodeId, ReplicaId, Store};
 
 /// The unit of Raft's time.
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 const TICKED_PER_TURN: usize = 512;
 const HAND_OVER_POLL: Duration = Duration::from_millis(5);
 /// How many replicas copy records from peers at a time.

@@ -9,6 +9,7 @@ use raft::eraftpb::{Message, MessageType};
 use raft::{INVALID_ID, Raft, StateRole};
 
 use super::election::{ELECTION_TICKS, Patience};
+use super::host::TICK;
 use super::leader::{HEARTBEAT_TICKS, Lead};
 use super::raft_log::RaftLog;
 use super::wire::{Enclosed, Fields, Head, Note};
@@ -220,7 +221,8 @@ impl Member {
     /// A follower that is short of memory or disk drops batches. The leader sends them again.
     fn make_room_for(&mut self, append: &Message) -> bool {
         let bytes: usize = append.entries.iter().map(|entry| entry.data.len()).sum();
-        if bytes == 0 || self.priority == Priority::Essential {
+        let is_after_gap = append.index > self.raft.raft_log.last_index();
+        if bytes == 0 || is_after_gap || self.priority == Priority::Essential {
             return true;
         }
         let host = &self.host;
@@ -228,8 +230,30 @@ impl Member {
         if has_room {
             let lease = self.received.get_or_insert_with(|| host.unsaved.take(0));
             lease.resize(lease.amount() + bytes);
+        } else if host.unsaved.available() == 0 {
+            self.call_when_room(ReplicaId(append.from));
         }
         has_room
+    }
+
+    /// Otherwise the leader would try again only after its next heartbeat.
+    fn call_when_room(&self, leader: ReplicaId) {
+        tracing::debug!("log {} has no memory for more entries", self.log.group);
+        let (host, head) = (self.host.clone(), self.head(leader, Note::Wake));
+        self.host.store.env.spawn(async move {
+            let room = host.unsaved.acquire(host.unsaved.limit() / 2);
+            let heartbeat = TICK * HEARTBEAT_TICKS as u32;
+            if host
+                .store
+                .env
+                .clock
+                .timeout(heartbeat, room)
+                .await
+                .is_some()
+            {
+                host.peers.post(&head, Enclosed::Nothing);
+            }
+        });
     }
 
     /// The index up to which entries should be applied now, if there are any.
@@ -256,13 +280,17 @@ impl Member {
     }
 
     pub fn post_with(&self, to: ReplicaId, note: Note, enclosed: Enclosed) {
-        let head = Head {
-            group: self.log.group,
-            from: self.id(),
+        self.host.peers.post(&self.head(to, note), enclosed);
+    }
+
+    fn head(&self, to: ReplicaId, note: Note) -> Head {
+        let (group, from) = (self.log.group, self.id());
+        Head {
+            group,
+            from,
             to,
             note,
-        };
-        self.host.peers.post(&head, enclosed);
+        }
     }
 
     /// Sends what may go. Nothing does before the term and the vote are durable, and no entry is

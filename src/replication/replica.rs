@@ -190,20 +190,6 @@ impl<M: Machine + ?Sized> Replica<M> {
         }
     }
 
-    /// Starts handing leadership to the replica on `node`.
-    pub fn transfer_to(&self, node: NodeId) -> Result<(), Refusal> {
-        self.check_leading()?;
-        let is_there = |id: ReplicaId| id.node() == node;
-        if is_there(self.id) || self.drive(|member| member.hand_over(is_there)) {
-            return Ok(());
-        }
-        let message = format!("broker {node} has no replica that is in sync");
-        Err(Refusal::new(
-            ErrorCode::PreferredLeaderNotAvailable,
-            message,
-        ))
-    }
-
     /// An error means that nothing was proposed.
     pub fn propose(&self, payload: Payload) -> Result<Ticket, Refusal> {
         self.check_leading()?;

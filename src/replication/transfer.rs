@@ -103,18 +103,7 @@ impl AnyReplica {
     pub(super) fn hear_of_transfer(self: Rc<Self>, from: ReplicaId, note: Note, batches: Bytes) {
         let env = &self.host.store.env;
         match note {
-            Note::Offer { term, index } => {
-                if self.drive(|member| member.needs_snapshot(from, term, index))
-                    && !self.transfer.is_copying.replace(true)
-                {
-                    let replica = self.clone();
-                    env.spawn(async move {
-                        // After a failure the leader makes its offer again.
-                        let _ = replica.catch_up(from).await;
-                        replica.transfer.is_copying.set(false);
-                    });
-                }
-            }
+            Note::Offer { term, index } => self.consider_offer(from, term, index),
             Note::AskSnapshot => self.serve_snapshot(from),
             Note::AskRecords(asked) => env.spawn(self.clone().serve_records(from, asked)),
             note if self.transfer.is_copying.get() => {
@@ -126,6 +115,18 @@ impl AnyReplica {
                 self.changed.notify();
             }
             _ => {}
+        }
+    }
+
+    fn consider_offer(self: &Rc<Self>, leader: ReplicaId, term: u64, index: u64) {
+        let is_needed = self.drive(|member| member.needs_snapshot(leader, term, index));
+        if is_needed && !self.transfer.is_copying.replace(true) {
+            let replica = self.clone();
+            self.host.store.env.spawn(async move {
+                // After a failure the leader makes its offer again.
+                let _ = replica.catch_up(leader).await;
+                replica.transfer.is_copying.set(false);
+            });
         }
     }
 

@@ -163,7 +163,7 @@ impl Encoder {
         match postcard::to_slice(value, &mut [0; 128]) {
             Ok(encoded) => self.tail.extend_from_slice(encoded),
             Err(_) => {
-                drop(postcard::to_io(value, (&mut self.tail).writer()).expect("writing to memory"))
+                postcard::to_io(value, (&mut self.tail).writer()).expect("writing to memory");
             }
         }
     }

@@ -23,7 +23,7 @@ const LIMITS: Limits = Limits {
     read_bytes: 4 << 10,
     tail_cache_bytes: 16 << 10,
     cold_cache_bytes: 48 << 10,
-    replication_bytes: 48 << 10,
+    replication_bytes: 24 << 10,
     open_files: 4,
     shard_count: 1,
 };

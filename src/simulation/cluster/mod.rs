@@ -133,10 +133,15 @@ impl Cluster {
         self.network.cuts.borrow_mut().extend(links);
     }
 
-    /// Gives a node an empty disk. Its process must be dead.
+    /// Gives a node an empty disk, and tells nobody. Its process must be dead.
+    pub fn replace_disk(&self, id: NodeId) {
+        self.nodes.borrow_mut().insert(id, Node::new(&self.world));
+    }
+
+    /// The same, but the controller notices.
     pub fn wipe(&self, id: NodeId) {
         self.world.reach("a disk was wiped");
-        self.nodes.borrow_mut().insert(id, Node::new(&self.world));
+        self.replace_disk(id);
         self.plans
             .borrow_mut()
             .values_mut()

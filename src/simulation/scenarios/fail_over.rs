@@ -129,3 +129,17 @@ fn without_a_majority_writes_are_refused_and_then_resume_by_themselves() {
         write(&cluster, leader.id, FIRST).await.unwrap();
     });
 }
+
+#[test]
+fn a_replica_that_lacks_what_it_acknowledged_is_found_out_and_replaced() {
+    let reached = for_each_seed(SEEDS, async |world| {
+        let cluster = resting_cluster(&world).await;
+        cluster.rotten.set(Some(3));
+        cluster.node(3).kill();
+        cluster.replace_disk(3);
+        cluster.boot(3);
+        let is_reborn = |group| cluster.plans.borrow()[&group].wanted.revision > 1;
+        time_until(&cluster, || groups().all(is_reborn) && cluster.is_healthy()).await;
+    });
+    reached.assert_all(&["which it had acknowledged"]);
+}

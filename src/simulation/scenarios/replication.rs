@@ -304,6 +304,7 @@ fn replicas_agree_on_all_that_was_promised_through_partitions_and_power_cuts() {
         "dropped entries that were never committed",
         "catching up through a snapshot",
         "has missed tombstones",
+        "has no memory for more entries",
         "a repeat was recognised",
         "a write was torn",
     ]);
