@@ -19,12 +19,6 @@ pub struct Frame {
     pub parts: Vec<Bytes>,
 }
 
-impl Frame {
-    pub fn bytes(&self) -> usize {
-        self.parts.iter().map(Bytes::len).sum()
-    }
-}
-
 struct Peer {
     node: NodeId,
     boot_id: u64,
