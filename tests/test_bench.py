@@ -72,10 +72,11 @@ def test_a_stalled_broker_shows_in_every_record_that_fell_due_meanwhile(own_brok
 
 
 def test_a_rate_beyond_reach_is_reported_and_its_unsent_records_still_count(leat):
-    result = bench(leat, *BRIEF, "--rate", 100_000_000, "--consumers", 0)
+    result = bench(leat, *BRIEF, "--rate", 100_000_000, "--subscriptions", 2)
     assert result["sustained"] is False
     assert "never sent" in result["warnings"][0]
     assert result["produce"]["records"] == 100_000_000
+    assert result["end_to_end"]["records"] == 200_000_000
 
 
 def test_one_record_in_flight_makes_batches_of_one(leat):

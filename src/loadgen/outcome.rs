@@ -117,14 +117,9 @@ impl Outcome {
         let produce = Latency::new(&total(&intervals, |interval| &interval.produced));
         let sustained = workload.rate.per_second().map(|rate| {
             let enough = (rate as f64 * seconds * SUSTAINED_SHARE - 1.0).max(0.0);
-            let readers = if workload.has_consumers() {
-                workload.subscriptions
-            } else {
-                0
-            };
             totals.unsent == 0
                 && produced.records as f64 >= enough
-                && consumed.records as f64 >= enough * readers as f64
+                && consumed.records as f64 >= enough * workload.receivers() as f64
         });
         let mut outcome = Self {
             leat_version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -178,7 +178,8 @@ impl Producers {
                 continue;
             }
             if now_ns > window.end.saturating_add(overtime_ns) {
-                abandon(&mut worker.meter(), schedule, quota, now_ns, window);
+                let (meter, receivers) = (&mut *worker.meter(), workload.receivers() as u64);
+                abandon(meter, schedule, quota, receivers, now_ns, window);
                 return Ok(());
             }
             let mut blocked = None;
@@ -393,6 +394,7 @@ fn abandon(
     meter: &mut Meter,
     schedule: Schedule,
     quota: u64,
+    receivers: u64,
     now_ns: u64,
     window: std::ops::Range<u64>,
 ) {
@@ -403,8 +405,14 @@ fn abandon(
     let edge = |slice| from_ns + (window.end - from_ns) * slice / SLICES;
     for slice in 0..SLICES {
         let count = count_before(edge(slice + 1)) - count_before(edge(slice));
-        if count > 0 {
-            record(&mut meter.produced.latency, now_ns - edge(slice + 1), count);
+        let waited_ns = now_ns - edge(slice + 1);
+        for (flow, count) in [
+            (&mut meter.produced, count),
+            (&mut meter.consumed, count * receivers),
+        ] {
+            if count > 0 {
+                record(&mut flow.latency, waited_ns, count);
+            }
         }
     }
 }

@@ -134,11 +134,7 @@ fn share(
 ) -> Shared {
     let mut workload = workload.clone();
     workload.partitions = topics[0].contents.len();
-    let subscriptions = if workload.has_consumers() {
-        workload.subscriptions
-    } else {
-        0
-    };
+    let subscriptions = workload.receivers();
     let clients = workload.topics * (workload.producers + subscriptions * workload.consumers);
     let ledger = |_| Mutex::new(Ledger::new(workload.producers, workload.partitions));
     Shared {

@@ -69,6 +69,15 @@ impl Workload {
         self.subscriptions > 0 && self.consumers > 0
     }
 
+    /// How many times each record is received.
+    pub fn receivers(&self) -> usize {
+        if self.has_consumers() {
+            self.subscriptions
+        } else {
+            0
+        }
+    }
+
     pub fn backlog_records(&self) -> u64 {
         self.backlog_bytes.div_ceil(self.record_bytes as u64)
     }
