@@ -121,6 +121,15 @@ def test_a_record_that_the_run_did_not_send_once_voids_it(leat, name, fault, tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_a_repeat_voids_a_run_without_consumers_too(leat, name):
+    flags = ["--rate", 100, "--duration", "6s", "--warmup", "0s", "--partitions", 1]
+    with leat.start("bench", *flags, "--consumers", 0, "--topic", name) as run:
+        leat("produce", name, "--json", stdin=first_record(leat, name))
+        stdout, stderr = run.communicate(timeout=TIMEOUT_SECONDS)
+    assert (run.returncode, stdout) == (1, b"")
+    assert b"600 records were acknowledged and the log grew by 601" in stderr
+
+
 def test_records_that_the_broker_refuses_void_the_run_and_its_topic_goes(leat, name):
     wants_keys = ["--topic-config", "cleanup.policy=compact"]
     assert " failed)" in leat.failure("bench", "--topic", name, *wants_keys)

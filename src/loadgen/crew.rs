@@ -12,8 +12,10 @@ use super::outcome::Outcome;
 use super::payload::Payloads;
 use super::report::{count, milliseconds};
 use super::timeline::{Timeline, Totals};
+use super::topics;
 use super::worker::{Event, Phase, Shared, Usage, Worker, lock};
 use super::workload::Rate;
+use crate::client::Client;
 
 /// Time for every thread to hear of a schedule before it starts.
 const LEAD_NS: u64 = 5_000_000;
@@ -63,7 +65,7 @@ impl Crew {
         Ok(crew)
     }
 
-    pub async fn conduct(mut self, show: &dyn Fn(f64, String)) -> Result<Outcome> {
+    pub async fn conduct(mut self, client: &Client, show: &dyn Fn(f64, String)) -> Result<Outcome> {
         let shared = self.shared.clone();
         let (workload, clock) = (&shared.workload, shared.clock);
         while self.ready < self.threads.len() {
@@ -110,6 +112,9 @@ impl Crew {
         show(1.0, "waiting for the last records".to_owned());
         self.settle(&mut timeline).await?;
         timeline.sample(&shared);
+        if !workload.is_replay() {
+            self.check_growth(client).await?;
+        }
 
         let mut window = shared.window();
         if ended_early {
@@ -171,6 +176,24 @@ impl Crew {
                 .await?;
             timeline.sample_if_due(&shared);
         }
+    }
+
+    /// The topics must have grown by just what was acknowledged. This is the only check in a run
+    /// without consumers, and it finds a repeat behind the last record that they waited for.
+    async fn check_growth(&self, client: &Client) -> Result<()> {
+        let acknowledged = Totals::of(&self.shared).produced.records as i64;
+        let stored = topics::growth(client, &self.shared.topics).await?;
+        ensure!(
+            stored == acknowledged,
+            "no result, because {acknowledged} records were acknowledged and the log grew by \
+             {stored}: some were {}",
+            if stored < acknowledged {
+                "lost"
+            } else {
+                "repeated, or are unknown to this run"
+            }
+        );
+        Ok(())
     }
 
     /// `heard` is the count when it last changed, and the time of that.

@@ -98,7 +98,7 @@ impl Bench {
                 &self.client_options,
             );
             Crew::start(shared, &self.cores, &payloads)?
-                .conduct(&show)
+                .conduct(&self.client, &show)
                 .await
         };
         let outcome = tokio::select! {

@@ -50,13 +50,17 @@ pub async fn prepare(
     Ok(topics)
 }
 
-async fn existing(client: &Client, name: &str, workload: &Workload) -> Result<Topic> {
+async fn contents(client: &Client, name: &str) -> Result<Vec<Range<Offset>>> {
     let starts = client.offsets(name, OffsetAt::Start).await?;
     let ends = client.offsets(name, OffsetAt::End).await?;
     let ranges = starts.iter().zip(&ends);
     let contents = ranges.map(|(start, end)| Some(start.as_ref()?.offset..end.as_ref()?.offset));
-    let contents: Vec<_> = (contents.collect::<Option<_>>())
-        .with_context(|| format!("the broker gave no offsets for topic {name:?}"))?;
+    (contents.collect::<Option<_>>())
+        .with_context(|| format!("the broker gave no offsets for topic {name:?}"))
+}
+
+async fn existing(client: &Client, name: &str, workload: &Workload) -> Result<Topic> {
+    let contents = contents(client, name).await?;
     ensure!(
         !workload.is_replay() || contents.iter().any(|range| !range.is_empty()),
         "topic {name:?} is empty: fill it first, with --topic, --total and --keep-topics"
@@ -65,6 +69,16 @@ async fn existing(client: &Client, name: &str, workload: &Workload) -> Result<To
         name: name.to_owned(),
         contents,
     })
+}
+
+/// How many offsets the topics have gained since the run began.
+pub async fn growth(client: &Client, topics: &[Topic]) -> Result<i64> {
+    let ends = |contents: &[Range<Offset>]| contents.iter().map(|range| range.end.0).sum::<i64>();
+    let mut gained = 0;
+    for topic in topics {
+        gained += ends(&contents(client, &topic.name).await?) - ends(&topic.contents);
+    }
+    Ok(gained)
 }
 
 pub async fn delete(client: &Client, names: &[String]) -> Result<()> {
