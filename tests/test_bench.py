@@ -85,6 +85,14 @@ def test_one_record_in_flight_makes_batches_of_one(leat):
     assert result["produced"]["records_per_batch"] == 1
 
 
+def test_a_compressor_never_gets_the_same_random_value_twice(leat, name):
+    flags = ["--rate", "max", "--total", "2MiB", "--producers", 4, "--compression", "zstd"]
+    bench(leat, *flags, "--partitions", 1, "--topic", name, "--keep-topics")
+    values = leat("consume", name, "--delimiter", "")
+    unstamped = {values[at + 16 : at + 1024] for at in range(0, len(values), 1024)}
+    assert len(unstamped) == 2048
+
+
 def test_a_kept_topic_can_be_replayed_and_is_not_the_replays_to_delete(leat, name):
     fill = ["--rate", "max", "--total", "3MiB", "--partitions", 4, "--batch-size", "64KiB"]
     written = bench(leat, *fill, "--topic", name, "--keep-topics", "--consumers", 0)

@@ -28,7 +28,7 @@ struct File {
     #[serde(default)]
     use_randomized_payloads: bool,
     random_bytes_ratio: Option<f64>,
-    /// The pool is always large enough that no batch holds a payload twice.
+    /// Payloads are drawn afresh wherever a compressor could find one twice.
     #[serde(rename = "randomizedPayloadPoolSize")]
     _pool_size: Option<u64>,
     payload_file: Option<PathBuf>,

@@ -5,8 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::workload::{Keys, Workload};
 
 pub const STAMP_BYTES: usize = 16;
-const POOL_BYTES_MIN: usize = 1 << 20;
-const POOL_BYTES_MAX: usize = 64 << 20;
+const POOL_BYTES: usize = 1 << 20;
 const DUE_BITS: u32 = 52;
 const SEQUENCE_BITS: u32 = 44;
 
@@ -47,8 +46,11 @@ impl Stamp {
 
 #[derive(Clone)]
 pub struct Payloads {
-    /// Larger than a batch, so that a compressor never sees a random value twice.
     pool: Vec<u8>,
+    /// How much of a value is drawn again for each record. Producers and partitions take turns at
+    /// the pool, so a batch can hold a slot many times, which a compressor would make use of.
+    redrawn_bytes: usize,
+    random: fastrand::Rng,
     next_slot: usize,
     record_bytes: usize,
     run_id: u64,
@@ -61,6 +63,11 @@ pub struct Payloads {
 impl Payloads {
     pub fn new(workload: &Workload, run_id: u64) -> Result<Self> {
         let record_bytes = workload.record_bytes;
+        let random_bytes = (record_bytes as f64 * workload.random_share) as usize;
+        let mut random = fastrand::Rng::new();
+        let redraws = workload.payload_file.is_none()
+            && (workload.compression != "none"
+                || workload.topic_config.contains_key("compression.type"));
         let pool = match &workload.payload_file {
             Some(path) => {
                 let value = std::fs::read(path).with_context(|| {
@@ -76,10 +83,7 @@ impl Payloads {
                 value
             }
             None => {
-                let pool_bytes = workload.batch_bytes.clamp(POOL_BYTES_MIN, POOL_BYTES_MAX);
-                let mut pool = vec![0; pool_bytes.next_multiple_of(record_bytes)];
-                let random_bytes = (record_bytes as f64 * workload.random_share) as usize;
-                let mut random = fastrand::Rng::new();
+                let mut pool = vec![0; POOL_BYTES.next_multiple_of(record_bytes)];
                 for slot in pool.chunks_mut(record_bytes) {
                     random.fill(&mut slot[..random_bytes]);
                 }
@@ -88,6 +92,8 @@ impl Payloads {
         };
         Ok(Self {
             pool,
+            redrawn_bytes: if redraws { random_bytes } else { 0 },
+            random,
             next_slot: 0,
             record_bytes,
             run_id,
@@ -97,7 +103,7 @@ impl Payloads {
         })
     }
 
-    /// A copy for another thread, with keys of its own.
+    /// A copy for another thread, with keys and values of its own.
     pub fn fork(&self) -> Self {
         let key_state = match self.keys {
             Keys::Cycle(count) => fastrand::u64(..count.get()),
@@ -105,6 +111,7 @@ impl Payloads {
         };
         Self {
             key_state,
+            random: fastrand::Rng::new(),
             ..self.clone()
         }
     }
@@ -117,6 +124,9 @@ impl Payloads {
         }
         let value = &mut self.pool[self.next_slot..][..self.record_bytes];
         self.next_slot += self.record_bytes;
+        if self.redrawn_bytes > 0 {
+            self.random.fill(&mut value[..self.redrawn_bytes]);
+        }
         value[..STAMP_BYTES].copy_from_slice(&stamp.encode(self.run_id));
         self.key_state = match self.keys {
             Keys::None => return (None, value),
