@@ -136,10 +136,11 @@ impl Alter {
         // Settings go first: they are the likelier to be refused, and partitions cannot be taken back.
         if !changes.is_empty() {
             client.alter_topic(topic, &changes).await?;
-            print_line(&format!(
+            // Failing to say so is no reason to leave the partitions as they are.
+            _ = print_line(&format!(
                 "changed {} of {topic}",
                 counted(changes.len(), "setting")
-            ))?;
+            ));
         }
         if let Some(total) = self.partitions {
             client.add_partitions(topic, total).await?;
