@@ -218,6 +218,8 @@ impl GroupConsumer {
         let is_ours = self.consumer.position(topic, partition).is_some();
         require(is_ours, &format!("{name} is not assigned to this member"))?;
         require(offset >= Offset(0), "offsets start at 0")?;
+        // An automatic commit on another thread must never see the end of a batch that is cut short.
+        self.in_hand.take_if(|(held, _)| *held == name);
         self.finish_batch();
         self.member.mark_finished(&name, offset);
         self.consumer.set_position(name, offset);
