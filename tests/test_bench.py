@@ -179,6 +179,8 @@ def test_the_comparisons_workloads_run(leat, file):
     [
         (["--workload", "absent.yaml"], "workload file absent.yaml"),
         (["--rate", "fast"], "max or search"),
+        (["--total", 0], "--total must be above zero"),
+        (["--payload-file", __file__], "--record-size"),
         (["--threads", 10_000], "may use only"),
         (["--payload-file", "absent.data"], "cannot read the payload file"),
         (["--topic", "absent-topic", "--producers", 0], "absent-topic"),

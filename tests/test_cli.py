@@ -230,6 +230,7 @@ def test_a_topic_is_created_described_altered_and_deleted(leat, name):
     [
         ("topic list", "leat serve"),
         ("topic list -b localhost", "HOST:PORT"),
+        ("topic list --timeout 0s", "from 1ms to 1day"),
         ("topic alter t", "--partitions"),
         ("topic create t --set retention.ms", "NAME=VALUE"),
         ("consume t --folow", "--follow"),

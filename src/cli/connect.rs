@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use crate::client::{Client, ClientOptions, Error, Protocol};
+use crate::client::{Client, ClientOptions, Error, PERIODS, Protocol};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Connection")]
@@ -22,8 +22,15 @@ pub struct BrokerArgs {
 
     /// How long to keep trying when the broker does not answer
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = timeout)]
     pub timeout: Duration,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let length = humantime::parse_duration(text).ok();
+    length
+        .filter(|length| PERIODS.contains(length))
+        .ok_or("write a time from 1ms to 1day, such as 30s")
 }
 
 /// For commands that move records. Administration always uses Kafka's protocol.

@@ -65,7 +65,8 @@ pub use self::route::TopicPartition;
 pub use crate::record::{Compression, Offset, Record, RecordHeader};
 
 /// What a timeout or an interval may be.
-const PERIODS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+pub(crate) const PERIODS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
 
 /// How records travel. Administration always uses Kafka's protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

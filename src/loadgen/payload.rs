@@ -76,7 +76,8 @@ impl Payloads {
                 })?;
                 ensure!(
                     value.len() == record_bytes,
-                    "the payload file {} has {} bytes, but the record size is {record_bytes}",
+                    "the payload file {} has {} bytes, but the record size is {record_bytes}: \
+                     make --record-size agree",
                     path.display(),
                     value.len()
                 );

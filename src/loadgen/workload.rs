@@ -165,8 +165,8 @@ impl Workload {
             "a producer's buffer must hold two records: raise --buffer"
         );
         ensure!(
-            self.batch_bytes > 0 && self.fetch_bytes > 0,
-            "--batch-size and --fetch-size must be above zero"
+            self.batch_bytes > 0 && self.fetch_bytes > 0 && self.total_bytes != Some(0),
+            "--batch-size, --fetch-size and --total must be above zero"
         );
         Ok(())
     }
