@@ -70,6 +70,9 @@ def measure_steady(rig: Rig) -> Runs:
 
 
 def judge_steady(result: Result) -> Iterator[Verdict]:
+    # The latency of a broker that falls behind depends on the run's length, and voids the ratios.
+    behind = sum(sum(figures[results.FELL_BEHIND]) for figures in result.runs.values())
+    yield at_most(results.FELL_BEHIND, behind, 0, "")
     yield at_most("end-to-end p99 against Kafka", result.ratio(END_P99, LEAT, KAFKA), 0.5)
     yield at_most("end-to-end p99.9 against Kafka", result.ratio(END_P999, LEAT, KAFKA), 0.5)
     yield at_most("native p99 against Kafka's protocol", result.ratio(END_P99, NATIVE, LEAT), 1)

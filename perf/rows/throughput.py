@@ -62,7 +62,9 @@ SMALL = Row(
     lambda result: judge_rate(result, 10),
 )
 KEYED = Row(
-    "1 KiB with random keys, 100 producers, 288 partitions, linger 1 ms, 4 consumers, flat out.",
+    "1 KiB with random keys, 100 producers, 288 partitions, linger 1 ms, 4 consumers, flat out. "
+    "Each producer has a buffer of 128 KiB, which keeps batches tiny on both brokers. With the "
+    "Java client's 32 MiB, a broker that falls behind would get larger batches.",
     lambda rig: flat_out(rig, "keyed"),
     lambda result: judge_rate(result, 5),
 )
