@@ -137,6 +137,13 @@ def test_each_line_crosses_a_pipeline_while_the_input_is_still_open(leat, topic)
     assert producer.returncode == 0
 
 
+def test_a_first_line_shorter_than_a_byte_order_mark_is_not_held_back(leat, topic):
+    with leat.start("produce", topic) as producer:
+        producer.stdin.write(b"a\n")
+        producer.stdin.flush()
+        assert leat("consume", topic, "--follow", "--count", 1) == b"a\n"
+
+
 def test_a_reader_that_stops_early_is_no_error_but_a_full_disk_is(leat, topic):
     leat("produce", topic, stdin=numbered(100_000))
     with leat.start("consume", topic, "--follow") as consumer:

@@ -1,7 +1,7 @@
 //! Reads the input of `leat produce` on a thread of its own, in chunks that hold whole records.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 use std::thread;
 
@@ -11,6 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 256 << 10;
+const UNREADABLE: &str = "cannot read the input";
 
 /// Input that never reaches a delimiter is refused at this size, rather than filling memory.
 pub const RECORD_BYTES_MAX: usize = 64 << 20;
@@ -69,23 +70,37 @@ impl Framing {
 
 /// Starts reading `path`, or else standard input. A chunk is passed on as soon as it is read.
 pub fn chunks(path: Option<&Path>, framing: Framing) -> Result<mpsc::Receiver<Result<Bytes>>> {
-    let mut source: Box<dyn Read + Send> = match path {
+    let source: Box<dyn Read + Send> = match path {
         Some(path) => Box::new(File::open(path).with_context(|| format!("cannot open {path:?}"))?),
         None => Box::new(io::stdin()),
     };
-    if framing == Framing::Lines {
-        let mut decoding = DecodeReaderBytesBuilder::new();
-        source = Box::new(decoding.utf8_passthru(true).strip_bom(true).build(source));
-    }
     let (sender, receiver) = mpsc::channel(4);
     thread::spawn(move || {
         let pass_on = |chunk| sender.blocking_send(Ok(chunk)).is_ok();
-        if let Err(error) = read_chunks(source, framing, pass_on) {
+        let read =
+            decoded(source, framing).and_then(|source| read_chunks(source, framing, pass_on));
+        if let Err(error) = read {
             // A closed channel means that the command has already failed for another reason.
             let _ = sender.blocking_send(Err(error));
         }
     });
     Ok(receiver)
+}
+
+/// The decoder waits for three bytes, which would hold back a shorter first line. So it gets
+/// only text whose first byte could begin a byte order mark.
+fn decoded(source: Box<dyn Read + Send>, framing: Framing) -> Result<Box<dyn Read>> {
+    let mut source = BufReader::new(source);
+    let first = source.fill_buf().context(UNREADABLE)?.first();
+    Ok(match (framing, first) {
+        // A terminal reports its end only once.
+        (_, None) => Box::new(io::empty()),
+        (Framing::Lines, Some(0xef | 0xfe | 0xff)) => {
+            let mut decoding = DecodeReaderBytesBuilder::new();
+            Box::new(decoding.utf8_passthru(true).strip_bom(true).build(source))
+        }
+        _ => Box::new(source),
+    })
 }
 
 fn read_chunks(
@@ -100,7 +115,7 @@ fn read_chunks(
             Ok(0) => break,
             Ok(length) => &block[..length],
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error).context("cannot read the input"),
+            Err(error) => return Err(error).context(UNREADABLE),
         };
         pending.extend_from_slice(fresh);
         if let Some(last_end) = framing.last_end(fresh) {
