@@ -72,9 +72,11 @@ def generator(run: Run) -> Figures:
 
 
 def by_record(run: Run) -> Figures:
-    flow = run.flow()
+    flow, consumed = run.flow(), run.result["consumed"]
     return {
         results.RATE: flow["records_per_second"],
+        # Flat out, consumers can fall behind, and then the rate leaves out some of the work.
+        **({"consumed, records/s": consumed["records_per_second"]} if consumed else {}),
         results.CPU_PER_RECORD: run.cpu_seconds() / flow["records"] * 1e6,
         "records a batch": flow["records_per_batch"],
         **({} if run.journal_laps is None else {"laps of the journal": run.journal_laps}),
