@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from brokers import free_port
+from support.drivers import produce_with
 from support.shell import TIMEOUT_SECONDS, Shell
 
 
@@ -99,6 +100,20 @@ def test_each_key_keeps_to_one_partition_and_to_its_order(leat, name):
         own = [record for record in records if record["key"] == str(key)]
         assert [int(record["value"]) for record in own] == list(range(key, 5000, 50))
         assert len({record["partition"] for record in own}) == 1
+
+
+def test_each_key_goes_where_the_java_client_puts_it(broker, leat, name):
+    leat("topic", "create", name, "--partitions", 7)
+    keys = ["", *(f"{'é' * (n % 5)}{n**3}" for n in range(200))]
+    records = [{"key": key, "timestamp": 1, "headers": []} for key in keys]
+    leat("topic", "alter", name, "--set", "retention.ms=-1")
+    produce_with("java", broker, name, [{**record, "value": "java"} for record in records])
+    leat("produce", name, "--json", stdin=json_lines(*({**r, "value": "leat"} for r in records)))
+    placed = {"java": {}, "leat": {}}
+    for record in leat.records(name):
+        placed[record["value"]][record["key"]] = record["partition"]
+    assert len(placed["java"]) == len(keys)
+    assert placed["leat"] == placed["java"]
 
 
 def test_consuming_starts_at_an_offset_or_a_time_and_stops_at_a_count(leat, topic):

@@ -57,7 +57,7 @@ public final class Driver {
         var record =
             new ProducerRecord<>(
                 topic,
-                line.get("partition").asInt(),
+                line.has("partition") ? line.get("partition").intValue() : null,
                 line.get("timestamp").asLong(),
                 line.get("key").textValue(),
                 line.get("value").textValue());
