@@ -85,6 +85,11 @@ async fn alter(
     validate_only: bool,
 ) -> impl Iterator<Item = (Resource, i16, Option<StrBytes>)> {
     let (resources, changes) = once_each(resources);
+    // A broker has no overrides, so deleting some succeeds. Kafka's reassignment tool does that.
+    let only_deletes = |changes: &Vec<Change>| changes.iter().all(|(_, (op, _))| *op == DELETE);
+    let is_done_already: Vec<_> = (resources.iter().zip(&changes))
+        .map(|((kind, _), changes)| *kind == BROKER && changes.as_ref().is_ok_and(only_deletes))
+        .collect();
     let commands = resources
         .iter()
         .zip(changes)
@@ -106,6 +111,8 @@ async fn alter(
         .broker
         .change_topics(commands.collect(), validate_only)
         .await;
+    let results = (results.into_iter().zip(is_done_already))
+        .map(|(result, is_done)| if is_done { Ok(()) } else { result.map(drop) });
     let rows = resources.into_iter().zip(results);
     rows.map(|(resource, result)| (resource, error_code(&result), error_message(&result)))
 }
