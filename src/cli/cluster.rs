@@ -75,7 +75,17 @@ pub fn run(args: Args) -> Result<()> {
                 }
             }
             Action::Remove(node) => {
-                ask(AdminRequest::Remove { node: node.id }).await?;
+                let is_listed = async || {
+                    let brokers = ask(AdminRequest::Status).await?.brokers;
+                    anyhow::Ok(brokers.iter().any(|broker| broker.node_id == node.id))
+                };
+                let was_listed = is_listed().await?;
+                // A broker that removes itself exits without answering, and the retry is refused.
+                if let Err(error) = ask(AdminRequest::Remove { node: node.id }).await
+                    && (!was_listed || is_listed().await.unwrap_or(true))
+                {
+                    return Err(error);
+                }
                 print_line(&format!("removed broker {}", node.id))
             }
         }
