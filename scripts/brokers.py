@@ -145,10 +145,14 @@ class Broker(ABC):
             self.process.wait()
 
     def pause(self) -> None:
-        os.kill(self.pid, signal.SIGSTOP)
+        self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        os.kill(self.pid, signal.SIGCONT)
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        if self.running:
+            os.kill(self.pid, number)
 
     def crash_and_restart(self) -> None:
         self.kill()

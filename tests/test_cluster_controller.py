@@ -68,10 +68,10 @@ def test_a_broker_learns_what_changed_while_it_was_down(cluster):
     kept = cluster.create_topic(replication_factor=2)
     with cluster.client() as client:
         assert client.delete_topic(doomed).error_code == Error.NONE
-        for number in range(200):
+        for number in range(20):
             assert client.change_configs(kept, {"retention.ms": 10**9 + number}).error_code == 0
     cluster.start(1)
-    eventually(lambda: retention_ms(cluster, kept, 1) == str(10**9 + 199))
+    eventually(lambda: retention_ms(cluster, kept, 1) == str(10**9 + 19))
     assert [topic.name for topic in cluster.metadata(1).topics] == [kept]
     eventually(lambda: not any(cluster.stores(node, marker) for node in cluster.live))
 

@@ -47,7 +47,7 @@ def test_a_new_leader_knows_the_producers_and_epochs_of_the_old(cluster):
             assert client.fetch(topic).error_code == Error.NOT_LEADER_OR_FOLLOWER
 
     cluster.kill(1)
-    assert cluster.on_leader(topic, 0, lambda client: client.list_offset(topic)).offset == 2
+    assert cluster.end(topic) == 2
     assert [cluster.produce(topic, data).base_offset for data in batches] == [0, 1, 2]
     assert cluster.values(topic) == [b"0", b"1", b"2"]
 
@@ -161,7 +161,7 @@ def test_a_group_reads_on_when_its_coordinator_dies(cluster, scratch, library, m
         values = {record["value"] for record in records}
         eventually(lambda: values <= {record["value"] for record in group.records()})
 
-    with Consumers(cluster, topic, scratch) as group:
+    with Consumers(cluster[1], topic, scratch) as group:
         for _ in range(2):
             group.add(library, mode)
         group.await_balance(4)

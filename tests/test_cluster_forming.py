@@ -1,10 +1,7 @@
 """How brokers come to be a cluster, and who is kept out of one."""
 
-import contextlib
-
 import pytest
 
-from brokers import StartError
 from clusters import enlist_leat, peer_address
 from support.batches import batch
 from support.calls import Client
@@ -15,9 +12,7 @@ from support.wire import eventually
 
 
 def last_words(leat):
-    """The last line from a broker that a cluster turns away."""
-    with contextlib.suppress(StartError):
-        leat.start()
+    """The last line from a launched broker that a cluster turns away."""
     assert leat.process.wait(timeout=60) == 1
     return leat.log().splitlines()[-1]
 
@@ -93,6 +88,7 @@ def test_a_broker_of_another_cluster_is_refused_and_keeps_its_data(cluster):
         client.append(topic, batch(b"mine"))
 
     enlist_leat(stranger, 4, cluster.brokers.values())
+    stranger.launch()
     assert cluster.metadata().cluster_id in last_words(stranger)
     cluster.await_brokers()
     assert not cluster.metadata().topics
@@ -104,10 +100,11 @@ def test_a_broker_of_another_cluster_is_refused_and_keeps_its_data(cluster):
 def test_an_id_that_a_live_broker_has_is_refused(cluster):
     topic = cluster.create_topic(on=[2])
     cluster.append(topic, b"value")
-    for seeds in ([1], [2], [3]):
-        twin = cluster.new_broker()
-        enlist_leat(twin, 2, [cluster[seed] for seed in seeds])
-        assert "--node-id" in last_words(twin)
+    twins = {seed: cluster.new_broker() for seed in cluster.brokers}
+    for seed, twin in twins.items():
+        enlist_leat(twin, 2, [cluster[seed]])
+        twin.launch()
+    assert all("--node-id" in last_words(twin) for twin in twins.values())
     assert {b.node_id: b.host for b in cluster.metadata().brokers}[2] == cluster[2].host
     assert cluster.values(topic) == [b"value"]
 
@@ -115,7 +112,8 @@ def test_an_id_that_a_live_broker_has_is_refused(cluster):
 def test_a_broker_cannot_change_its_id(cluster):
     cluster.kill(3)
     cluster[3].settings["node-id"] = 4
-    assert "--node-id" in complaint(cluster[3])
+    cluster[3].launch()
+    assert "--node-id" in last_words(cluster[3])
 
 
 def test_a_wiped_founder_founds_nothing_and_gets_its_replicas_back(cluster):

@@ -57,9 +57,8 @@ def test_a_dead_broker_is_replaced(cluster):
     cluster.await_rest()
     cluster.brokers.pop(1).kill()
     cluster.join(4)
-    cluster.shell("cluster", "drain", 1)
+    cluster.shell("cluster", "remove", 1)
     cluster.await_partitions(topic, lambda p: sorted(p.replica_nodes) == [2, 3, 4])
-    eventually(lambda: cluster.shell.run("cluster", "remove", 1)[0] == 0)
     cluster.await_rest()
     cluster.kill(2)
     assert [cluster.values(topic, partition) for partition in range(3)] == [[b"value"]] * 3
@@ -70,6 +69,7 @@ def test_status_names_every_broker_and_a_needed_one_cannot_be_drained(cluster):
     status = cluster.shell("cluster", "status").decode()
     assert all(leat.address in status for leat in cluster.brokers.values())
     cluster.shell.failure("cluster", "drain", 9)
+    cluster.shell.failure("cluster", "remove", 9)
     cluster.shell.failure("cluster", "drain", 3)
     cluster.shell.failure("cluster", "remove", 3)
     assert len(cluster.await_settled(topic)[0].replica_nodes) == 3
@@ -140,6 +140,7 @@ def test_kafkas_own_tool_reassigns(cluster, scratch):
     flags = ["--bootstrap-server", cluster.address, "--reassignment-json-file", str(plan)]
     subprocess.run(kafka_tool("reassign-partitions", *flags, "--execute"), check=True)
     cluster.await_partitions(topic, lambda p: p.replica_nodes == [2, 3] and p.leader_id == 2)
-    verdict = subprocess.check_output(kafka_tool("reassign-partitions", *flags, "--verify"))
-    assert b"is completed" in verdict
+    verify = kafka_tool("reassign-partitions", *flags, "--verify")
+    verdict = subprocess.run(verify, stdout=subprocess.PIPE, text=True)
+    assert verdict.returncode == 0 and "is completed" in verdict.stdout, verdict.stdout
     assert cluster.values(topic) == [b"value"]

@@ -148,6 +148,7 @@ def main():
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", stream=sys.stdout)
     clients = logging.getLogger("librdkafka")
     clients.propagate = False
+    clients.setLevel(logging.DEBUG)
     clients.addHandler(logging.FileHandler(directory / "clients.log"))
     clients.handlers[0].setFormatter(logging.getLogger().handlers[0].formatter)
     # Leaving by an exception stops the brokers and removes their namespaces.

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.calls", "support.cluster", "support.wire")
+pytest.register_assert_rewrite("support.calls", "support.cluster", "support.shell", "support.wire")

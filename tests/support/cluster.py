@@ -200,6 +200,11 @@ class Cluster(Members):
     def stores(self, node, marker):
         return bool(segments_holding(self[node].data_dir, marker))
 
+    def end(self, topic, partition=0):
+        return self.on_leader(
+            topic, partition, lambda client: client.list_offset(topic, partition=partition)
+        ).offset
+
     def scan(self, topic, partition=0, offset=0):
         found = []
         while True:

@@ -15,7 +15,8 @@ class Name(NamedTuple):
 
 class Sighting(NamedTuple):
     partition: int
-    offset: int
+    # None when librdkafka infers that a batch is stored, from the success of the one after it.
+    offset: int | None
     name: Name
 
 
@@ -78,7 +79,7 @@ def _against_log(history, log):
             now = places.get(sighting[:2])
             if sighting.name not in names:
                 yield missing, sighting
-            elif now is None:
+            elif now is None and sighting.offset is not None:
                 yield "moved", sighting
             if now not in (None, sighting.name):
                 yield "offset changed its record", (sighting, now)

@@ -30,7 +30,12 @@ IMPATIENT = {
     "metadata.max.age.ms": 900_000,
     "logger": logging.getLogger("librdkafka"),
 }
-PRODUCING = {"enable.idempotence": True, "message.timeout.ms": 0, "request.timeout.ms": 2000}
+PRODUCING = {
+    "debug": "eos",
+    "enable.idempotence": True,
+    "message.timeout.ms": 0,
+    "request.timeout.ms": 2000,
+}
 CONSUMING = {"check.crcs": True, "fetch.error.backoff.ms": 100, "fetch.queue.backoff.ms": 10}
 # A consumer is told of these, and carries on by itself.
 PASSING = {
@@ -90,7 +95,11 @@ class Traffic:
         def behind():
             self._raise_failures()
             for partition, offset, name in self.history.acknowledged[checked:]:
-                if name not in sent and (name.producer, partition) in waiting:
+                if (
+                    offset is not None
+                    and name not in sent
+                    and (name.producer, partition) in waiting
+                ):
                     waiting.remove((name.producer, partition))
                     ends[partition] = offset
             readers = itertools.product(("tail", "group"), ends)
@@ -174,25 +183,26 @@ class Traffic:
     def _reread(self):
         with self._consumer() as consumer:
             while not self._ending.wait(TICK_SECONDS):
-                if recent := self.history.acknowledged[-500:]:
+                if recent := [each for each in self.history.acknowledged[-500:] if each.offset]:
                     partition, offset, _ = random.choice(recent)
                     consumer.assign([TopicPartition(self.topic, partition, offset)])
                     self._follow(consumer, "rereader", [self._new_reading()], REREAD_SECONDS)
 
     def _read_log(self, errors):
-        log, ended = [], set()
+        ends = {partition: self.cluster.end(self.topic, partition) for partition in self.partitions}
+        log, unread = [], {partition: end for partition, end in ends.items() if end}
 
         def is_read():
             for message in consumer.consume(100_000, TICK_SECONDS):
                 if not (error := message.error()):
                     log.append(sighting_of(message))
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    ended.add(message.partition())
+                    if message.offset() + 1 >= unread.get(message.partition(), 0):
+                        unread.pop(message.partition(), None)
                 elif error.code() not in PASSING:
                     errors.append(f"audit: {error}")
-            return len(ended) == len(self.partitions)
+            return not unread
 
-        with self._consumer({"enable.partition.eof": True}) as consumer:
+        with self._consumer() as consumer:
             consumer.assign(self._from_start())
             eventually(is_read, 240)
         return log
