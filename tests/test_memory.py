@@ -121,6 +121,20 @@ def test_clients_that_never_read_their_replies_hurt_nobody(leat, connect):
     assert_others_are_served(leat)
 
 
+def test_a_producer_that_never_reads_its_acknowledgements_hurts_nobody(leat, connect):
+    topic = connect().create_topic()
+    # Refusals lengthen the replies, so that they soon fill the socket.
+    batches = dict.fromkeys(range(1000), b"") | {0: batch(bytes(500_000))}
+    frame = framed(request("Produce", 12, **produce_fields(topic, batches)))
+    deaf = connect().socket
+    deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    deaf.settimeout(3)
+    with pytest.raises((TimeoutError, ConnectionError)):
+        for _ in range(1000):
+            deaf.sendall(frame)
+    assert_others_are_served(leat)
+
+
 def test_clients_that_vanish_give_their_memory_back(leat, connect):
     topic = connect().create_topic()
     frame = framed(request("Produce", 12, **produce_fields(topic, {0: batch(megabyte(0))})))

@@ -49,6 +49,11 @@ impl Memory {
         (self.replies.limit() / 4).min(55 << 20)
     }
 
+    /// Whether some connection is not being read for want of memory.
+    pub fn requests_are_waiting(&self) -> bool {
+        self.small_requests.is_contended() || self.large_requests.is_contended()
+    }
+
     /// Waits until the replies being sent leave room for another.
     pub async fn reply_room(&self) {
         drop(self.replies.acquire(1).await);

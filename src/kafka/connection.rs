@@ -136,7 +136,8 @@ async fn write_replies(pipeline: &Pipeline, outbound: &Outbound) -> io::Result<I
             }
         })
         .await;
-        outbound.send(slices).await?;
+        let holds_requests = || !pipeline.replies.borrow().is_empty();
+        outbound.send_holding(slices, holds_requests).await?;
         failure.map_or(Ok(()), |close| Err(refusal(close)))?;
         pipeline.unanswered.update(|unanswered| unanswered - count);
         pipeline.answered.notify();

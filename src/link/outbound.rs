@@ -20,15 +20,26 @@ impl Outbound {
     }
 
     /// Sends all of `slices`, one call at a time. They count against the budget meanwhile.
-    pub async fn send(&self, mut slices: Vec<Bytes>) -> io::Result<()> {
+    pub async fn send(&self, slices: Vec<Bytes>) -> io::Result<()> {
+        self.send_holding(slices, || false).await
+    }
+
+    /// Like `send`, for a connection whose requests may keep their memory until it returns.
+    pub async fn send_holding(
+        &self,
+        mut slices: Vec<Bytes>,
+        holds_requests: impl Fn() -> bool,
+    ) -> io::Result<()> {
+        let in_the_way = || {
+            self.broker.replies_are_in_the_way()
+                || (holds_requests() && self.broker.memory().requests_are_waiting())
+        };
         let total_bytes = slices.iter().map(Bytes::len).sum();
         let _lease = self.broker.memory().replies.take(total_bytes);
         let (transfer, mut sent_bytes, mut first) = (Transfer::start(self.broker.clock()), 0, 0);
         while sent_bytes < total_bytes {
             let send = self.socket.send(&slices[first..]);
-            let mut count = transfer
-                .step(sent_bytes, || self.broker.replies_are_in_the_way(), send)
-                .await?;
+            let mut count = transfer.step(sent_bytes, in_the_way, send).await?;
             sent_bytes += count;
             while let Some(slice) = slices.get_mut(first) {
                 if slice.len() > count {
