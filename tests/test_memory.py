@@ -160,3 +160,28 @@ def test_a_consumer_that_hangs_up_while_waiting_frees_its_socket(leat, connect):
             client.send("Fetch", 12, **fetch_fields(topic, {0: 0}, min_bytes=1, max_wait_ms=10**9))
             assert client.is_silent_for(0.002)
     eventually(lambda: open_files() < before + 20, seconds=20)
+
+
+def test_producers_past_the_budget_wait_and_the_known_ones_carry_on(new_leat):
+    partitions = range(1000)
+
+    def write(producer_id, sequence=0, to=partitions):
+        one = batch(b"x", producer_id=producer_id, producer_epoch=0, sequence=sequence)
+        reply = client.call("Produce", 12, **produce_fields(topic, dict.fromkeys(to, one)))
+        return {result.error_code for result in produced(reply).values()}
+
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat, Client(leat) as client:
+        topic = client.create_topic(len(partitions))
+        assert [write(producer_id) for producer_id in range(32)] == [{Error.NONE}] * 32
+        assert any(
+            write(producer_id) == {Error.KAFKA_STORAGE_ERROR} for producer_id in range(32, 40)
+        )
+        assert write(0, sequence=1) == {Error.NONE}
+
+        crowded, topic = topic, client.create_topic()
+        assert write(99, to=[0]) == {Error.KAFKA_STORAGE_ERROR}
+        client.call("DeleteTopics", 5, topic_names=[crowded])
+        eventually(lambda: write(100, to=[0]) == {Error.NONE})
+        # The batch behind a refused one must not overtake it.
+        assert write(99, sequence=1, to=[0]) == {Error.OUT_OF_ORDER_SEQUENCE_NUMBER}
+        assert [write(99, sequence, to=[0]) for sequence in (0, 1)] == [{Error.NONE}] * 2

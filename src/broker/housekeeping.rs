@@ -17,6 +17,7 @@ use crate::storage::{Compaction, GroupId, Retention};
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 const ROUNDS_PER_PRODUCER_SWEEP: u64 = 600;
+const ROUNDS_PER_HASTY_SWEEP: u64 = 60;
 const PARTITIONS_PER_TURN: usize = 256;
 /// Enough small writes at once to keep a disk busy.
 const EXPIRIES_IN_FLIGHT: usize = 32;
@@ -58,6 +59,9 @@ impl Broker {
     /// Returns the partitions that have more to expire, and those that are due for compaction.
     async fn make_round(&self, round: u64) -> (Vec<GroupId>, Vec<GroupId>) {
         let (mut to_expire, mut to_compact) = (Vec::new(), Vec::new());
+        let (hasty, mut producer_count) = (self.memory.producers_are_many(), 0);
+        let sweeps = round.is_multiple_of(ROUNDS_PER_PRODUCER_SWEEP)
+            || (hasty && round.is_multiple_of(ROUNDS_PER_HASTY_SWEEP));
         let groups: Vec<_> = self.partitions.borrow().keys().copied().collect();
         for groups in groups.chunks(PARTITIONS_PER_TURN) {
             let now_ms = self.now_ms();
@@ -71,12 +75,14 @@ impl Broker {
                 if compaction(&topic.settings).is_some_and(|it| it.is_due(log, now_ms)) {
                     to_compact.push(log.group);
                 }
-                if round.is_multiple_of(ROUNDS_PER_PRODUCER_SWEEP) {
-                    partition.expire_producers(now_ms);
+                if sweeps {
+                    partition.expire_producers(now_ms, hasty);
                 }
+                producer_count += partition.producer_count();
             }
             self.clock().next_turn().await;
         }
+        self.memory.recount_producers(producer_count);
         (to_expire, to_compact)
     }
 

@@ -2,10 +2,15 @@
 //!
 //! Each use has a part of its own, so none can starve another and nothing deadlocks.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::Broker;
+use crate::error::{ErrorCode, Refusal};
 use crate::runtime::Budget;
+
+/// What a partition keeps for one producer, in a table that has just grown.
+const PRODUCER_BYTES: usize = 256;
 
 pub struct Memory {
     /// Requests that have arrived whole. Clients that stall half-way can never hold this.
@@ -16,6 +21,10 @@ pub struct Memory {
     pub replies: Rc<Budget>,
     /// The native protocol's subscriptions.
     pub subscriptions: Rc<Budget>,
+    /// A producer counts once for each partition that remembers it.
+    producers: Cell<usize>,
+    producers_max: usize,
+    warned_of_producers: Cell<bool>,
 }
 
 impl Memory {
@@ -26,6 +35,9 @@ impl Memory {
             large_requests: Budget::new((shard_bytes * 3 / 16).min(256 << 20)),
             replies: Budget::new(shard_bytes / 8),
             subscriptions: Budget::new(shard_bytes / 16),
+            producers: Cell::new(0),
+            producers_max: shard_bytes / 4 / PRODUCER_BYTES,
+            warned_of_producers: Cell::new(false),
         }
     }
 
@@ -47,6 +59,33 @@ impl Memory {
     /// A fetch gets no more than this, short of one larger batch.
     pub fn fetch_bytes_max(&self) -> usize {
         (self.replies.limit() / 4).min(55 << 20)
+    }
+
+    /// Counts producers that a partition is about to remember. Forgetting others to make room
+    /// could store their retries twice, so the new ones have to wait.
+    pub(super) fn admit_producers(&self, count: usize) -> Result<(), Refusal> {
+        if count == 0 || self.producers.get() + count <= self.producers_max {
+            self.producers.update(|known| known + count);
+            return Ok(());
+        }
+        let cause = "the broker has no memory for another idempotent producer until some have \
+                     been silent for ten minutes: reuse producers, or raise its --memory";
+        if !self.warned_of_producers.replace(true) {
+            tracing::warn!("{cause}");
+        }
+        // No code says this better that every client retries.
+        Err(Refusal::new(ErrorCode::KafkaStorageError, cause))
+    }
+
+    pub(super) fn recount_producers(&self, count: usize) {
+        self.producers.set(count);
+        self.warned_of_producers
+            .update(|warned| warned && self.producers_are_many());
+    }
+
+    /// Whether silent producers should be forgotten early, before new ones have to be refused.
+    pub(super) fn producers_are_many(&self) -> bool {
+        self.producers.get() > self.producers_max / 2
     }
 
     /// Whether some connection is not being read for want of memory.

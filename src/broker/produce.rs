@@ -73,7 +73,10 @@ impl Broker {
                 append_time_ms,
             } = checked?;
             let partition = self.partition(group)?;
-            space.as_ref().map_err(Refusal::clone)?;
+            partition.admit(&batch, |is_newcomer| {
+                space.as_ref().map_err(Refusal::clone)?;
+                self.memory.admit_producers(is_newcomer.into())
+            })?;
             let (base_offset, ticket) = partition.append(batch)?;
             Ok::<_, Refusal>((partition, ticket, base_offset, append_time_ms))
         };

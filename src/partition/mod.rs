@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 pub use lookup::{Found, OffsetQuery};
 
-use self::producers::{InFlight, Sent, Verdict};
+use self::producers::{InFlight, Sent, TurnedAway, Verdict};
 use self::state::{Command, State};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Header, LeaderEpoch, Offset};
@@ -27,6 +27,7 @@ pub struct Partition {
     pub replica: Rc<Replica<State>>,
     store: Rc<Store>,
     proposed: RefCell<Proposed>,
+    turned_away: RefCell<TurnedAway>,
 }
 
 /// What a leader knows ahead of the commit. It counts for one term only.
@@ -61,7 +62,25 @@ impl Partition {
             replica: Replica::open(host, log, replica_id, Priority::Normal, State::default())?,
             store: host.store.clone(),
             proposed: RefCell::default(),
+            turned_away: RefCell::default(),
         })
+    }
+
+    /// Decides whether a checked batch may be appended now. Every refusal that a producer will
+    /// retry must come from `decide`, or its batches could change places. `decide` is told
+    /// whether the producer is new here.
+    pub fn admit(
+        &self,
+        batch: &[u8],
+        decide: impl FnOnce(bool) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let header = Header::parse(batch).expect("a checked batch");
+        let (sent, proposed) = (Sent::new(header, Offset(0)), self.proposed.borrow());
+        let committed = &self.replica.machine.borrow().applied.producers;
+        match proposed.producers.is_newcomer(committed, sent) {
+            true => self.turned_away.borrow_mut().screen(sent, decide(true)),
+            false => decide(false),
+        }
     }
 
     pub fn high_watermark(&self) -> Offset {
@@ -189,8 +208,13 @@ impl Partition {
         }
     }
 
-    /// Forgets producers that have been silent for a long time. Call it now and then.
-    pub fn expire_producers(&self, now_ms: i64) {
+    pub fn producer_count(&self) -> usize {
+        self.replica.machine.borrow().applied.producers.count()
+    }
+
+    /// Forgets producers that have been silent for a day or, if `hasty`, for some minutes.
+    /// Call it now and then.
+    pub fn expire_producers(&self, now_ms: i64, hasty: bool) {
         self.proposed
             .borrow_mut()
             .producers
@@ -200,7 +224,7 @@ impl Partition {
             .borrow_mut()
             .applied
             .producers
-            .expire(now_ms);
+            .expire(now_ms, hasty);
     }
 
     /// Lets go of everyone who waits, after the log has been deleted.

@@ -1,5 +1,7 @@
 //! Idempotence: each producer's last batches, by which repeats and gaps are recognised.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,12 @@ use crate::record::{Header, Offset};
 const BATCHES_REMEMBERED: usize = 5;
 /// Kafka's default `producer.id.expiration.ms`.
 const EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// While memory for producers is short. Longer than any client retries a batch by default.
+const HASTY_EXPIRY_MS: i64 = 10 * 60 * 1000;
+
+/// A producer's pipelined batches follow one another closely, so the latest refusals are enough.
+const REFUSALS_REMEMBERED: usize = 128;
 
 /// A batch, as far as idempotence is concerned.
 #[derive(Clone, Copy)]
@@ -91,14 +99,38 @@ impl Producer {
         match self.batches.iter().find(same) {
             Some(original) if epoch == self.epoch => Ok(Verdict::Repeat(original.offset)),
             _ if batch.first_sequence == expected => Ok(Verdict::New),
-            _ => {
-                let message = format!(
-                    "producer {producer_id} sent sequence {}, where {expected} was due",
-                    batch.first_sequence
-                );
-                Err(Refusal::new(ErrorCode::OutOfOrderSequenceNumber, message))
-            }
+            _ => Err(out_of_order(producer_id, batch.first_sequence, expected)),
         }
+    }
+}
+
+fn out_of_order(producer_id: i64, sent: i32, due: i32) -> Refusal {
+    let message = format!("producer {producer_id} sent sequence {sent}, where {due} was due");
+    Refusal::new(ErrorCode::OutOfOrderSequenceNumber, message)
+}
+
+/// Unknown producers whose first batch has to be sent again: each id and epoch, and its sequence.
+///
+/// An unknown producer may start anywhere, so the batches behind that one would overtake it.
+#[derive(Default)]
+pub struct TurnedAway(VecDeque<((i64, i16), i32)>);
+
+impl TurnedAway {
+    /// Passes on the `decision` about an unknown producer's batch, unless an earlier one is due.
+    pub fn screen(&mut self, sent: Sent, decision: Result<(), Refusal>) -> Result<(), Refusal> {
+        let (producer, sequence) = ((sent.producer_id, sent.epoch), sent.batch.first_sequence);
+        let place = self.0.iter().position(|refused| refused.0 == producer);
+        let refused = place.and_then(|place| self.0.remove(place));
+        let due = refused.map_or(sequence, |refused| refused.1.min(sequence));
+        let decision = decision.and_then(|()| match due == sequence {
+            true => Ok(()),
+            false => Err(out_of_order(sent.producer_id, sequence, due)),
+        });
+        if decision.is_err() {
+            self.0.truncate(REFUSALS_REMEMBERED - 1);
+            self.0.push_front((producer, due));
+        }
+        decision
     }
 }
 
@@ -121,9 +153,14 @@ impl Producers {
         }
     }
 
-    pub fn expire(&mut self, now_ms: i64) {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn expire(&mut self, now_ms: i64, hasty: bool) {
+        let life_ms = if hasty { HASTY_EXPIRY_MS } else { EXPIRY_MS };
         self.0.retain(|_, producer| {
-            now_ms - *producer.silent_since_ms.get_or_insert(now_ms) < EXPIRY_MS
+            now_ms - *producer.silent_since_ms.get_or_insert(now_ms) < life_ms
         });
         self.0.shrink_to(2 * self.0.len());
     }
@@ -136,6 +173,11 @@ impl Producers {
 pub struct InFlight(FxHashMap<i64, Producer>);
 
 impl InFlight {
+    /// Whether the batch is from an idempotent producer of which nothing is known.
+    pub fn is_newcomer(&self, committed: &Producers, sent: Sent) -> bool {
+        sent.producer_id >= 0 && self.latest(committed, sent.producer_id).is_none()
+    }
+
     /// An unknown producer may start at any sequence.
     pub fn judge(&self, committed: &Producers, sent: Sent) -> Result<Verdict, Refusal> {
         let known = self.latest(committed, sent.producer_id);
@@ -165,5 +207,59 @@ impl InFlight {
 
     fn latest<'a>(&'a self, committed: &'a Producers, id: i64) -> Option<&'a Producer> {
         self.0.get(&id).or_else(|| committed.0.get(&id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(producer_id: i64, epoch: i16, sequence: i32) -> Sent {
+        let batch = Batch {
+            first_sequence: sequence,
+            last_sequence: sequence,
+            offset: Offset(0),
+        };
+        Sent {
+            producer_id,
+            epoch,
+            batch,
+        }
+    }
+
+    #[test]
+    fn a_silent_producer_is_forgotten_sooner_when_memory_is_short() {
+        for (silent_ms, hasty, count) in [
+            (HASTY_EXPIRY_MS - 1, true, 1),
+            (HASTY_EXPIRY_MS, true, 0),
+            (EXPIRY_MS - 1, false, 1),
+            (EXPIRY_MS, false, 0),
+        ] {
+            let mut producers = Producers::default();
+            producers.note(sent(7, 0, 0));
+            producers.expire(0, hasty);
+            producers.expire(silent_ms, hasty);
+            assert_eq!(producers.count(), count, "silent for {silent_ms} ms");
+        }
+    }
+
+    #[test]
+    fn no_batch_overtakes_a_new_producers_refused_one() {
+        let (full, early) = (
+            ErrorCode::KafkaStorageError,
+            ErrorCode::OutOfOrderSequenceNumber,
+        );
+        let mut turned_away = TurnedAway::default();
+        for (batch, obstacle, outcome) in [
+            (sent(7, 0, 0), Err(full), Err(full)),
+            (sent(7, 0, 1), Err(full), Err(full)),
+            (sent(7, 0, 1), Ok(()), Err(early)),
+            (sent(8, 0, 1), Ok(()), Ok(())),
+            (sent(7, 0, 0), Ok(()), Ok(())),
+        ] {
+            let decision = obstacle.map_err(|code| Refusal::new(code, "no room"));
+            let decision = turned_away.screen(batch, decision);
+            assert_eq!(decision.map_err(|refusal| refusal.code), outcome);
+        }
     }
 }
