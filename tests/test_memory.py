@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.batches import batch, values_in
-from support.calls import MIB, Client, fetch_fields, produce_fields, produced
+from support.calls import MIB, Client, fetch_fields, fetched, produce_fields, produced
 from support.errors import Error
 from support.limits import assert_within_budget
 from support.wire import eventually, framed, request
@@ -185,3 +185,19 @@ def test_producers_past_the_budget_wait_and_the_known_ones_carry_on(new_leat):
         # The batch behind a refused one must not overtake it.
         assert write(99, sequence=1, to=[0]) == {Error.OUT_OF_ORDER_SEQUENCE_NUMBER}
         assert [write(99, sequence, to=[0]) for sequence in (0, 1)] == [{Error.NONE}] * 2
+
+
+def test_fetch_sessions_are_declined_while_their_memory_is_spent(new_leat):
+    def open_session(client):
+        fields = fetch_fields(topic, dict.fromkeys(range(1000), 0), session_epoch=0)
+        reply = client.call("Fetch", 12, **fields)
+        assert [each.error_code for each in fetched(reply).values()] == [Error.NONE] * 1000
+        return reply.session_id
+
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat, Client(leat) as latecomer:
+        topic = latecomer.create_topic(1000)
+        with contextlib.ExitStack() as crowd:
+            ids = [open_session(crowd.enter_context(Client(leat))) for _ in range(10)]
+            assert ids[0] != 0
+            assert open_session(latecomer) == 0
+        eventually(lambda: open_session(latecomer) != 0)

@@ -19,7 +19,7 @@ pub struct Memory {
     pub large_requests: Rc<Budget>,
     /// Replies that are being sent.
     pub replies: Rc<Budget>,
-    /// The native protocol's subscriptions.
+    /// The native protocol's subscriptions, and Kafka's fetch sessions.
     pub subscriptions: Rc<Budget>,
     /// A producer counts once for each partition that remembers it.
     producers: Cell<usize>,

@@ -37,8 +37,12 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
     };
     let read_committed = request.read_committed;
-    let mut session = match FetchSession::resume(connection.fetch_session.take(), request) {
-        Ok(session) => session,
+    let (budget, current) = (
+        &connection.broker.memory().subscriptions,
+        connection.fetch_session.take(),
+    );
+    let (mut session, lease) = match FetchSession::resume_within(budget, current, request) {
+        Ok(resumed) => resumed,
         Err(error) => {
             let mut reply = start_reply(call, error.code(), 0, 0);
             reply.length(Some(0));
@@ -52,9 +56,9 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
     let mut reply = start_reply(call, 0, session.id, rows.len());
     write_topics(&mut reply, &session, rows, read_committed);
     reply.end();
-    if session.id != 0 {
-        connection.fetch_session.set(Some(session));
-    }
+    connection
+        .fetch_session
+        .set(lease.map(|lease| (session, lease)));
     Ok(reply.finish())
 }
 

@@ -3,15 +3,20 @@
 //! A session lives and dies with its connection. A consumer that reconnects is told that its
 //! session is gone and starts another, as it does when Kafka evicts one.
 
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 use kafka_protocol::protocol::StrBytes;
 
 use super::codec::{FetchRequest, TopicRef, Wanted};
 use crate::error::ErrorCode;
 use crate::record::Offset;
+use crate::runtime::{Budget, Lease};
 
 /// Bounds what a connection can make the broker remember. Wider fetches get no session.
 const SESSION_PARTITIONS_MAX: usize = 10_000;
+/// What a partition takes in a session, apart from the bytes of its topic's name.
+const POSITION_BYTES: usize = 144;
 
 #[derive(Debug, Default)]
 pub(super) struct FetchSession {
@@ -35,7 +40,7 @@ pub(super) struct Position {
 impl FetchSession {
     /// The session that the request asks for, brought up to date with it. On an error the
     /// consumer starts afresh, so `current` is dropped.
-    pub fn resume(current: Option<Self>, request: FetchRequest) -> Result<Self, ErrorCode> {
+    fn resume(current: Option<Self>, request: FetchRequest) -> Result<Self, ErrorCode> {
         let mut session = match request.session_epoch {
             0 if request.partitions.len() <= SESSION_PARTITIONS_MAX => Self {
                 id: fastrand::i32(1..),
@@ -73,6 +78,36 @@ impl FetchSession {
             return Err(ErrorCode::FetchSessionIdNotFound);
         }
         Ok(session)
+    }
+
+    /// Like `resume`, and reserves the session's memory. Without that, a new session is declined
+    /// and an old one is lost.
+    pub fn resume_within(
+        budget: &Rc<Budget>,
+        current: Option<(Self, Lease)>,
+        request: FetchRequest,
+    ) -> Result<(Self, Option<Lease>), ErrorCode> {
+        let is_incremental = request.session_epoch > 0;
+        let mut session = Self::resume(current.map(|(session, _)| session), request)?;
+        let lease = (session.id != 0).then(|| session.reserve(budget)).flatten();
+        match lease {
+            None if is_incremental => return Err(ErrorCode::FetchSessionIdNotFound),
+            None => session.id = 0,
+            Some(_) => {}
+        }
+        Ok((session, lease))
+    }
+
+    /// Reserves the memory to keep this session between fetches. Sessions only save traffic, so
+    /// they leave half of the budget to others.
+    fn reserve(&self, budget: &Rc<Budget>) -> Option<Lease> {
+        let name_bytes = |(topic, _): &(TopicRef, i32)| match topic {
+            TopicRef::Name(name) => name.len(),
+            TopicRef::Id(_) => 0,
+        };
+        let names_bytes: usize = self.partitions.keys().map(name_bytes).sum();
+        let bytes = self.partitions.capacity() * POSITION_BYTES + names_bytes;
+        (budget.used() + bytes <= budget.limit() / 2).then(|| budget.take(bytes))
     }
 
     /// Indexes into `partitions`, in the order to read them.

@@ -12,13 +12,14 @@ use super::codec::{Call, Close};
 use super::fetch_session::FetchSession;
 use super::{api_versions, produce};
 use crate::broker::Broker;
+use crate::runtime::Lease;
 
 /// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
 pub struct Session {
     pub(super) broker: Rc<Broker>,
     pub(super) peer: SocketAddr,
     /// Taken out while a fetch is being answered.
-    pub(super) fetch_session: Cell<Option<FetchSession>>,
+    pub(super) fetch_session: Cell<Option<(FetchSession, Lease)>>,
 }
 
 impl Session {
