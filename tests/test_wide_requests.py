@@ -90,6 +90,20 @@ def test_too_many_partitions_are_refused_with_the_limit(client):
     assert "10000" in result.error_message
 
 
+def test_partitions_that_memory_has_no_room_for_are_refused_with_the_cure(client, topic):
+    result = client.try_create_topic(unique_name(), partitions=1000)
+    assert result.error_code == Error.INVALID_PARTITIONS
+    assert "--memory" in result.error_message
+    assert client.try_create_topic(topic, partitions=1000).error_code == Error.TOPIC_ALREADY_EXISTS
+
+    growth = [{"name": topic, "count": 1500, "assignments": None}]
+    [result] = client.call("CreatePartitions", 3, topics=growth).results
+    assert result.error_code == Error.INVALID_PARTITIONS
+
+    client.call("DeleteTopics", 5, topic_names=[topic])
+    client.create_topic(1000)
+
+
 def test_a_million_names_close_the_connection(client):
     prefix = request("Metadata", 1, topics=[])[:-4]
     client.socket.sendall(framed(prefix + struct.pack(">i", 10**6) + b"\0\1a" * 10**6))

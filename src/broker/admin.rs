@@ -77,13 +77,15 @@ impl Broker {
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
         let mut trial = Catalog::clone(&self.catalog());
+        let mut room = self.partition_room();
         let outcomes = if validate_only {
             commands
                 .into_iter()
-                .map(|command| trial.apply(command?))
+                .map(|command| room.apply(&mut trial, command?))
                 .collect()
         } else {
-            let mut check = |command: Command| trial.apply(command.clone()).map(|_| command);
+            let mut check =
+                |command: Command| room.apply(&mut trial, command.clone()).map(|_| command);
             let checked = commands
                 .into_iter()
                 .map(|command| command.and_then(&mut check));

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::Broker;
+use super::partition_room::partitions_max;
 use crate::error::{ErrorCode, Refusal};
 use crate::runtime::Budget;
 
@@ -21,6 +22,8 @@ pub struct Memory {
     pub replies: Rc<Budget>,
     /// The native protocol's subscriptions, and Kafka's fetch sessions.
     pub subscriptions: Rc<Budget>,
+    /// Counts the partitions that requests on this shard are creating, against the limit of all.
+    pub(super) new_partitions: Rc<Budget>,
     /// A producer counts once for each partition that remembers it.
     producers: Cell<usize>,
     producers_max: usize,
@@ -28,13 +31,14 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(shard_bytes: usize) -> Self {
+    pub(super) fn new(shard_bytes: usize, shard_count: usize) -> Self {
         Self {
             small_requests: Budget::new(shard_bytes / 16),
             // More would only queue, and lengthen every wait.
             large_requests: Budget::new((shard_bytes * 3 / 16).min(256 << 20)),
             replies: Budget::new(shard_bytes / 8),
             subscriptions: Budget::new(shard_bytes / 16),
+            new_partitions: Budget::new(partitions_max(shard_bytes * shard_count)),
             producers: Cell::new(0),
             producers_max: shard_bytes / 4 / PRODUCER_BYTES,
             warned_of_producers: Cell::new(false),

@@ -11,6 +11,7 @@ mod housekeeping;
 mod memory;
 mod metadata;
 mod offsets;
+mod partition_room;
 mod partitions;
 mod produce;
 mod routing;
@@ -75,7 +76,7 @@ impl Broker {
         store: Rc<Store>,
     ) -> Rc<Self> {
         let broker = Rc::new(Self {
-            memory: Memory::new(options.shard_memory_bytes),
+            memory: Memory::new(options.shard_memory_bytes, mailboxes.len()),
             options,
             runtime,
             shard,

@@ -129,6 +129,10 @@ impl Catalog {
         found.ok_or_else(unknown)
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
     /// All topics, in order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.by_name.values()
