@@ -172,8 +172,7 @@ impl Store {
         };
         if positions.end > file.allocated_bytes.get() {
             let ahead = (positions.end / 4)
-                .max(ALLOCATE_AHEAD_BYTES_MIN)
-                .min(ALLOCATE_AHEAD_BYTES_MAX)
+                .clamp(ALLOCATE_AHEAD_BYTES_MIN, ALLOCATE_AHEAD_BYTES_MAX)
                 .min(self.spare_bytes() / 64);
             let ahead = ahead.min(log.rolling.get().bytes.saturating_sub(positions.end));
             let end = positions.end + ahead - ahead % BLOCK_BYTES as u64;
