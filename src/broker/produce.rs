@@ -90,10 +90,11 @@ impl Broker {
                 in_sync_min,
             } = checked?;
             let partition = self.partition(group)?;
-            space.as_ref().map_err(Refusal::clone)?;
-            if in_sync_min > 1 {
+            partition.admit(&batch, |is_newcomer| {
                 check_in_sync(&partition, in_sync_min)?;
-            }
+                space.as_ref().map_err(Refusal::clone)?;
+                self.memory.admit_producers(is_newcomer.into())
+            })?;
             let proposal = partition.append(batch)?;
             Ok::<_, Refusal>((partition, proposal, append_time_ms))
         };
@@ -185,6 +186,9 @@ impl Produce<'_> {
 fn check_in_sync(partition: &Partition, wanted: usize) -> Result<(), Refusal> {
     let replica = &partition.replica;
     replica.check_leading()?;
+    if wanted <= 1 {
+        return Ok(());
+    }
     let (in_sync, needed) = (replica.in_sync_count(), wanted.min(replica.voter_count()));
     if in_sync < needed {
         let cause =
