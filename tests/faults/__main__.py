@@ -94,7 +94,11 @@ class Trial:
         self._expect_all_running()
         if "forget" not in faults:
             healed = time.monotonic()
-            self.traffic.await_progress()
+            try:
+                self.traffic.await_progress()
+            except AssertionError:
+                self._check()  # What went wrong with the log says more than a client's complaint.
+                raise
             say("  serving %.1f s after it ended", time.monotonic() - healed)
         if set(faults) & set(DISK_FAULTS):
             self.cluster.await_rest()
@@ -102,6 +106,9 @@ class Trial:
 
     def audit(self):
         self.cluster.await_settled(self.traffic.topic)
+        self._check()
+
+    def _check(self):
         found = self.traffic.audit()
         if lost := [
             g for g, offsets in self.commits.items() if self.cluster.committed(g) != offsets

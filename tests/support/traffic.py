@@ -8,7 +8,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 
 from .calls import unique_name
 from .history import History, Name, Sighting, anomalies, summary
@@ -106,9 +113,10 @@ class Traffic:
             return waiting or {r for r in readers if self._reached.get(r, 0) <= ends[r[1]]}
 
         try:
-            eventually(lambda: not behind(), seconds)
+            eventually(lambda: self.history.errors or not behind(), seconds)
         except AssertionError as error:
-            raise AssertionError(f"stuck: {behind()}; {self.history.errors[:3]}") from error
+            raise AssertionError(f"stuck: {behind()}") from error
+        assert not self.history.errors, self.history.errors[:3]
 
     def audit(self):
         """Reads the whole topic, and returns the anomalies. The cluster must be at peace."""
@@ -135,12 +143,15 @@ class Traffic:
                 self.history.acknowledged.append(sighting_of(message))
 
         producer, numbers = Producer(self.settings | PRODUCING), itertools.count()
-        while not self._ending.wait(TICK_SECONDS):
-            for number in itertools.islice(numbers, RECORDS_A_TICK):
-                self.history.sent.add(Name(name, number))
-                key, partition = f"{name} {number}".encode(), number % len(self.partitions)
-                producer.produce(self.topic, value_of(key), key, partition, delivered)
-            producer.poll(0)
+        try:
+            while not self._ending.wait(TICK_SECONDS):
+                for number in itertools.islice(numbers, RECORDS_A_TICK):
+                    self.history.sent.add(Name(name, number))
+                    key, partition = f"{name} {number}".encode(), number % len(self.partitions)
+                    producer.produce(self.topic, value_of(key), key, partition, delivered)
+                producer.poll(0)
+        except KafkaException as error:
+            self.history.errors.append(f"{name} gave up: {error}")
 
     def _consumer(self, settings=()):
         alone = {"enable.auto.commit": False, "auto.offset.reset": "error"}
