@@ -49,6 +49,16 @@ async fn time_until(cluster: &Cluster, holds: impl Fn() -> bool) -> Duration {
     cluster.world.clock.now() - began
 }
 
+async fn move_first_group(cluster: &Cluster, nodes: &[NodeId], voter_count: usize) {
+    cluster
+        .plans
+        .borrow_mut()
+        .get_mut(&FIRST)
+        .unwrap()
+        .move_to(nodes, voter_count);
+    time_until(cluster, || cluster.is_healthy()).await;
+}
+
 #[test]
 fn idle_groups_send_nothing_also_while_a_follower_is_dead() {
     for_each_seed(SEEDS, async |world| {
@@ -142,4 +152,48 @@ fn a_replica_that_lacks_what_it_acknowledged_is_found_out_and_replaced() {
         time_until(&cluster, || groups().all(is_reborn) && cluster.is_healthy()).await;
     });
     reached.assert_all(&["which it had acknowledged"]);
+}
+
+#[test]
+fn a_leader_with_an_old_plan_does_not_undo_a_move() {
+    for_each_seed(SEEDS, async |world| {
+        let cluster = resting_cluster(&world).await;
+        let old = cluster.plans.borrow()[&FIRST].wanted.clone();
+        move_first_group(&cluster, &[1, 2], 2).await;
+        // Nobody corrects the leader from now on.
+        cluster.news_delay.set(Duration::from_secs(1 << 20));
+        world.clock.sleep(Duration::from_secs(1)).await;
+        let replica = cluster.leader(FIRST).unwrap().1.replica.clone();
+        replica.want(old);
+        world.clock.sleep(Duration::from_secs(1)).await;
+        assert_eq!(
+            replica.log.state().membership,
+            cluster.plans.borrow()[&FIRST].wanted
+        );
+    });
+}
+
+#[test]
+fn a_sole_voter_never_reuses_a_term_that_its_learner_has_heard_of() {
+    for_each_seed(SEEDS, async |world| {
+        let cluster = resting_cluster(&world).await;
+        move_first_group(&cluster, &[1, 2], 1).await;
+        let learner = cluster
+            .broker(2)
+            .unwrap()
+            .partition(FIRST)
+            .unwrap()
+            .replica
+            .clone();
+        for _ in 0..10 {
+            let heard = learner.standing().term;
+            cluster.node(1).cut_power();
+            cluster.boot(1);
+            let reboot = world.clock.timeout(
+                Duration::from_secs(5),
+                learner.until(|| learner.standing().term > heard),
+            );
+            assert!(reboot.await.is_some(), "term {heard} was used again");
+        }
+    });
 }
