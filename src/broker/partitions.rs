@@ -53,7 +53,7 @@ impl Broker {
         match self.partitions.borrow().get(&group) {
             Some(owned) => owned.partition.clone(),
             None => {
-                self.catalog().placement(group)?;
+                self.catalog().require_group(group)?;
                 let cause = "this broker has no replica of the partition";
                 Err(Refusal::new(ErrorCode::NotLeaderOrFollower, cause))
             }
