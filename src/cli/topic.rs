@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand, value_parser};
 use serde::Serialize;
 
@@ -154,7 +154,9 @@ impl Alter {
                 topic: topic.clone(),
                 factor,
             };
-            administer(client, request, patience).await?;
+            administer(client, request, patience)
+                .await
+                .with_context(|| format!("cannot change the replicas of {topic}"))?;
             print_line(&format!(
                 "set the replication factor of {topic} to {factor}; `leat cluster status` shows what is still moving"
             ))?;

@@ -24,13 +24,7 @@ impl Client {
         request: &R,
         version_max: i16,
     ) -> Result<R::Response> {
-        let mut untried = {
-            let mut addresses = lock(&self.0.addresses);
-            if self.0.doubts_informant.swap(false, Relaxed) {
-                addresses.rotate_left(1);
-            }
-            addresses.clone().into_iter()
-        };
+        let mut untried = self.addresses_to_try().into_iter();
         let (mut asking, mut failure) = (FuturesUnordered::new(), None);
         loop {
             if let Some(address) = untried.next() {
@@ -52,14 +46,21 @@ impl Client {
         }
     }
 
+    pub(super) fn addresses_to_try(&self) -> Vec<String> {
+        let mut addresses = lock(&self.0.addresses);
+        if self.0.doubts_informant.swap(false, Relaxed) {
+            addresses.rotate_left(1);
+        }
+        addresses.clone()
+    }
+
     pub(super) fn prefer(&self, address: &str) {
         let mut addresses = lock(&self.0.addresses);
         let position = addresses.iter().position(|known| known == address);
         addresses.rotate_left(position.unwrap_or(0));
     }
 
-    /// The broker that named no leader may be the one that is cut off, so the next look-up starts
-    /// with another.
+    /// The broker that could not help may be the one that is cut off, so another is asked next.
     pub(super) fn doubt_informant(&self) {
         self.0.doubts_informant.store(true, Relaxed);
     }

@@ -87,7 +87,7 @@ impl Client {
         request: &R,
         version_max: i16,
     ) -> Result<R::Response> {
-        let addresses = lock(&self.0.addresses).clone();
+        let addresses = self.addresses_to_try();
         let mut failure = None;
         for address in &addresses {
             match self.ask_at(address, request, version_max).await {

@@ -141,7 +141,10 @@ impl Registry {
 
     fn announce_end(&self, session: &Session, cause: &io::Error) {
         let node = session.node_id();
-        tracing::info!("lost the connection to broker {node}: {cause}");
+        match cause.kind() {
+            io::ErrorKind::UnexpectedEof => tracing::info!("broker {node} closed its connection"),
+            _ => tracing::info!("lost the connection to broker {node}: {cause}"),
+        }
         session.close();
         self.shards.close(node);
         self.report(News::Down(node), None);
@@ -168,7 +171,8 @@ impl State {
                 "a live broker has the id {node} already: give each broker its own --node-id"
             )))
         };
-        if !self.joined {
+        // It may have joined since it sent its card.
+        if !self.joined || theirs.cluster_id.is_none() {
             return Err(Rejection::NotNow);
         }
         if ours.cluster_id != theirs.cluster_id {

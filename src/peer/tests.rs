@@ -321,6 +321,9 @@ fn another_cluster_or_a_taken_id_gets_no_session() {
         let verdict = format!("{:?}", one.approach(&card).0);
         assert!(verdict.contains(cause), "{verdict}");
     }
+    let mut joining = card(4);
+    joining.identity.cluster_id = None;
+    assert_eq!(one.approach(&joining).0, Err(handshake::Rejection::NotNow));
     assert_eq!(one.call(2, "hello").unwrap(), "hello, 1");
 }
 

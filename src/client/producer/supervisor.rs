@@ -118,7 +118,7 @@ impl Shared {
 pub async fn new_identity(client: &Client) -> Result<Identity> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let response = client.ask_any(&request, 4).await?;
-    check(response.error_code)?;
+    check(response.error_code).inspect_err(|_| client.doubt_informant())?;
     Ok(Identity {
         producer_id: response.producer_id.0,
         epoch: response.producer_epoch,

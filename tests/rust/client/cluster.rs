@@ -130,3 +130,20 @@ async fn every_record_is_written_and_read_once_through_a_pause_a_kill_and_a_stop
         scenario.await.expect("the scenario hangs");
     }
 }
+
+#[tokio::test]
+async fn a_broker_that_knows_of_no_leader_is_not_the_only_one_asked() {
+    // A lone broker with the same topic stands in for the majority that the first cannot reach.
+    let (mut cut_off, majority) = (Broker::cluster(&[1, 1]), Broker::start());
+    let mut topic = NewTopic::new(unique_name(), 1);
+    for (broker, replicas) in [(&cut_off[0], 2), (&majority, 1)] {
+        topic.replication_factor = Some(replicas);
+        let client = connect(&broker.address, Protocol::Kafka).await;
+        client.create_topic(&topic).await.unwrap();
+    }
+    cut_off[1].kill();
+    let bootstrap = format!("{},{}", cut_off[0].address, majority.address);
+    let client = connect(&bootstrap, Protocol::Kafka).await;
+    write(&writer(&client, &topic.name).await, 0, &["through"]).await;
+    assert_eq!(read_all(&client, &topic.name).await, [["through"]]);
+}
