@@ -72,16 +72,25 @@ def test_a_stalled_broker_shows_in_every_record_that_fell_due_meanwhile(own_brok
 
 
 def test_a_rate_beyond_reach_is_reported_and_its_unsent_records_still_count(leat):
-    result = bench(leat, *BRIEF, "--rate", 100_000_000, "--consumers", 0)
+    result = bench(leat, *BRIEF, "--rate", 100_000_000, "--subscriptions", 2)
     assert result["sustained"] is False
     assert "never sent" in result["warnings"][0]
     assert result["produce"]["records"] == 100_000_000
+    assert result["end_to_end"]["records"] == 200_000_000
 
 
 def test_one_record_in_flight_makes_batches_of_one(leat):
     result = bench(leat, "--in-flight", 1, "--producers", 4, "--total", "100KiB")
     assert result["checked_records"] == 100
     assert result["produced"]["records_per_batch"] == 1
+
+
+def test_a_compressor_never_gets_the_same_random_value_twice(leat, name):
+    flags = ["--rate", "max", "--total", "2MiB", "--producers", 4, "--compression", "zstd"]
+    bench(leat, *flags, "--partitions", 1, "--topic", name, "--keep-topics")
+    values = leat("consume", name, "--delimiter", "")
+    unstamped = {values[at + 16 : at + 1024] for at in range(0, len(values), 1024)}
+    assert len(unstamped) == 2048
 
 
 def test_a_kept_topic_can_be_replayed_and_is_not_the_replays_to_delete(leat, name):
@@ -118,6 +127,15 @@ def test_a_record_that_the_run_did_not_send_once_voids_it(leat, name, fault, tmp
     assert (run.returncode, stdout) == (1, b"")
     assert f"no result, because of faulty records (1 {fault})" in stderr.decode()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_repeat_voids_a_run_without_consumers_too(leat, name):
+    flags = ["--rate", 100, "--duration", "6s", "--warmup", "0s", "--partitions", 1]
+    with leat.start("bench", *flags, "--consumers", 0, "--topic", name) as run:
+        leat("produce", name, "--json", stdin=first_record(leat, name))
+        stdout, stderr = run.communicate(timeout=TIMEOUT_SECONDS)
+    assert (run.returncode, stdout) == (1, b"")
+    assert b"600 records were acknowledged and the log grew by 601" in stderr
 
 
 def test_records_that_the_broker_refuses_void_the_run_and_its_topic_goes(leat, name):
@@ -161,6 +179,8 @@ def test_the_comparisons_workloads_run(leat, file):
     [
         (["--workload", "absent.yaml"], "workload file absent.yaml"),
         (["--rate", "fast"], "max or search"),
+        (["--total", 0], "--total must be above zero"),
+        (["--payload-file", __file__], "--record-size"),
         (["--threads", 10_000], "may use only"),
         (["--payload-file", "absent.data"], "cannot read the payload file"),
         (["--topic", "absent-topic", "--producers", 0], "absent-topic"),

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from brokers import free_port
+from support.drivers import produce_with
 from support.shell import TIMEOUT_SECONDS, Shell
 
 
@@ -101,6 +102,20 @@ def test_each_key_keeps_to_one_partition_and_to_its_order(leat, name):
         assert len({record["partition"] for record in own}) == 1
 
 
+def test_each_key_goes_where_the_java_client_puts_it(broker, leat, name):
+    leat("topic", "create", name, "--partitions", 7)
+    keys = ["", *(f"{'é' * (n % 5)}{n**3}" for n in range(200))]
+    records = [{"key": key, "timestamp": 1, "headers": []} for key in keys]
+    leat("topic", "alter", name, "--set", "retention.ms=-1")
+    produce_with("java", broker, name, [{**record, "value": "java"} for record in records])
+    leat("produce", name, "--json", stdin=json_lines(*({**r, "value": "leat"} for r in records)))
+    placed = {"java": {}, "leat": {}}
+    for record in leat.records(name):
+        placed[record["value"]][record["key"]] = record["partition"]
+    assert len(placed["java"]) == len(keys)
+    assert placed["leat"] == placed["java"]
+
+
 def test_consuming_starts_at_an_offset_or_a_time_and_stops_at_a_count(leat, topic):
     leat("topic", "alter", topic, "--set", "retention.ms=-1")
     records = [{"value": str(n), "timestamp": 1_700_000_000_000 + n * 1000} for n in range(5)]
@@ -137,6 +152,13 @@ def test_each_line_crosses_a_pipeline_while_the_input_is_still_open(leat, topic)
     assert producer.returncode == 0
 
 
+def test_a_first_line_shorter_than_a_byte_order_mark_is_not_held_back(leat, topic):
+    with leat.start("produce", topic) as producer:
+        producer.stdin.write(b"a\n")
+        producer.stdin.flush()
+        assert leat("consume", topic, "--follow", "--count", 1) == b"a\n"
+
+
 def test_a_reader_that_stops_early_is_no_error_but_a_full_disk_is(leat, topic):
     leat("produce", topic, stdin=numbered(100_000))
     with leat.start("consume", topic, "--follow") as consumer:
@@ -145,6 +167,16 @@ def test_a_reader_that_stops_early_is_no_error_but_a_full_disk_is(leat, topic):
         assert (consumer.wait(TIMEOUT_SECONDS), consumer.stderr.read()) == (0, b"")
     with open("/dev/full", "wb") as full:
         assert "No space left" in leat.failure("consume", topic, stdout=full)
+
+
+def test_a_topic_is_altered_in_full_though_nobody_reads_the_output(leat, name):
+    leat("topic", "create", name, "--partitions", 1)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as unread:
+        changes = ["--set", "segment.ms=9000", "--partitions", 2]
+        assert leat.run("topic", "alter", name, *changes, stdout=unread)[0] == 0
+    assert len(json.loads(leat("topic", "describe", name, "--json"))["partitions"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -220,6 +252,7 @@ def test_a_topic_is_created_described_altered_and_deleted(leat, name):
     [
         ("topic list", "leat serve"),
         ("topic list -b localhost", "HOST:PORT"),
+        ("topic list --timeout 0s", "from 1ms to 1day"),
         ("topic alter t", "--partitions"),
         ("topic create t --set retention.ms", "NAME=VALUE"),
         ("consume t --folow", "--follow"),

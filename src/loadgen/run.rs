@@ -98,7 +98,7 @@ impl Bench {
                 &self.client_options,
             );
             Crew::start(shared, &self.cores, &payloads)?
-                .conduct(&show)
+                .conduct(&self.client, &show)
                 .await
         };
         let outcome = tokio::select! {
@@ -134,11 +134,7 @@ fn share(
 ) -> Shared {
     let mut workload = workload.clone();
     workload.partitions = topics[0].contents.len();
-    let subscriptions = if workload.has_consumers() {
-        workload.subscriptions
-    } else {
-        0
-    };
+    let subscriptions = workload.receivers();
     let clients = workload.topics * (workload.producers + subscriptions * workload.consumers);
     let ledger = |_| Mutex::new(Ledger::new(workload.producers, workload.partitions));
     Shared {

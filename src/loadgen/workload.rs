@@ -69,6 +69,15 @@ impl Workload {
         self.subscriptions > 0 && self.consumers > 0
     }
 
+    /// How many times each record is received.
+    pub fn receivers(&self) -> usize {
+        if self.has_consumers() {
+            self.subscriptions
+        } else {
+            0
+        }
+    }
+
     pub fn backlog_records(&self) -> u64 {
         self.backlog_bytes.div_ceil(self.record_bytes as u64)
     }
@@ -156,8 +165,8 @@ impl Workload {
             "a producer's buffer must hold two records: raise --buffer"
         );
         ensure!(
-            self.batch_bytes > 0 && self.fetch_bytes > 0,
-            "--batch-size and --fetch-size must be above zero"
+            self.batch_bytes > 0 && self.fetch_bytes > 0 && self.total_bytes != Some(0),
+            "--batch-size, --fetch-size and --total must be above zero"
         );
         Ok(())
     }

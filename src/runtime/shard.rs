@@ -17,6 +17,7 @@ use io_uring::opcode;
 use io_uring::types::{Fd, Timespec};
 
 use super::direct::DirectDisk;
+use super::polling::Polling;
 use super::ring::Ring;
 use super::{Clock, Env, Inbox, Socket, ZeroCopy};
 
@@ -100,6 +101,7 @@ struct EventLoop {
     polls: Rc<Cell<u64>>,
     /// Deadlines that the kernel has a timer for, latest first.
     armed: Vec<Duration>,
+    polling: Polling,
 }
 
 impl EventLoop {
@@ -112,6 +114,7 @@ impl EventLoop {
             started: Instant::now(),
             polls: Rc::default(),
             armed: Vec::new(),
+            polling: Polling::default(),
         }
     }
 
@@ -130,7 +133,12 @@ impl EventLoop {
             ring,
         }));
         loop {
+            let before = self.polls.get();
             let idle = self.run_tasks().await;
+            if self.polls.get() != before {
+                self.polling
+                    .worked(self.clock.now(), self.started.elapsed());
+            }
             self.turn(idle);
         }
     }
@@ -150,6 +158,13 @@ impl EventLoop {
     fn turn(&mut self, idle: bool) {
         let deadline = self.clock.next_deadline();
         let mut sleep = idle && deadline.is_none_or(|it| it > self.clock.now());
+        if sleep && self.polling.goes_on(self.clock.now()) {
+            // The kernel's workers, which finish disk writes, share this core.
+            let yielded_at = self.started.elapsed();
+            std::thread::yield_now();
+            self.polling.yielded(yielded_at, self.started.elapsed());
+            sleep = false;
+        }
         if sleep {
             self.inbox.set_asleep(true);
             sleep = !self.inbox.run_jobs();
