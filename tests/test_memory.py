@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.batches import batch, values_in
-from support.calls import MIB, Client, fetch_fields, produce_fields, produced
+from support.calls import MIB, Client, fetch_fields, fetched, produce_fields, produced
 from support.errors import Error
 from support.limits import assert_within_budget
 from support.wire import eventually, framed, request
@@ -121,6 +121,20 @@ def test_clients_that_never_read_their_replies_hurt_nobody(leat, connect):
     assert_others_are_served(leat)
 
 
+def test_a_producer_that_never_reads_its_acknowledgements_hurts_nobody(leat, connect):
+    topic = connect().create_topic()
+    # Refusals lengthen the replies, so that they soon fill the socket.
+    batches = dict.fromkeys(range(1000), b"") | {0: batch(bytes(500_000))}
+    frame = framed(request("Produce", 12, **produce_fields(topic, batches)))
+    deaf = connect().socket
+    deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    deaf.settimeout(3)
+    with pytest.raises((TimeoutError, ConnectionError)):
+        for _ in range(1000):
+            deaf.sendall(frame)
+    assert_others_are_served(leat)
+
+
 def test_clients_that_vanish_give_their_memory_back(leat, connect):
     topic = connect().create_topic()
     frame = framed(request("Produce", 12, **produce_fields(topic, {0: batch(megabyte(0))})))
@@ -146,3 +160,44 @@ def test_a_consumer_that_hangs_up_while_waiting_frees_its_socket(leat, connect):
             client.send("Fetch", 12, **fetch_fields(topic, {0: 0}, min_bytes=1, max_wait_ms=10**9))
             assert client.is_silent_for(0.002)
     eventually(lambda: open_files() < before + 20, seconds=20)
+
+
+def test_producers_past_the_budget_wait_and_the_known_ones_carry_on(new_leat):
+    partitions = range(1000)
+
+    def write(producer_id, sequence=0, to=partitions):
+        one = batch(b"x", producer_id=producer_id, producer_epoch=0, sequence=sequence)
+        reply = client.call("Produce", 12, **produce_fields(topic, dict.fromkeys(to, one)))
+        return {result.error_code for result in produced(reply).values()}
+
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat, Client(leat) as client:
+        topic = client.create_topic(len(partitions))
+        assert [write(producer_id) for producer_id in range(32)] == [{Error.NONE}] * 32
+        assert any(
+            write(producer_id) == {Error.KAFKA_STORAGE_ERROR} for producer_id in range(32, 40)
+        )
+        assert write(0, sequence=1) == {Error.NONE}
+
+        crowded, topic = topic, client.create_topic()
+        assert write(99, to=[0]) == {Error.KAFKA_STORAGE_ERROR}
+        client.call("DeleteTopics", 5, topic_names=[crowded])
+        eventually(lambda: write(100, to=[0]) == {Error.NONE})
+        # The batch behind a refused one must not overtake it.
+        assert write(99, sequence=1, to=[0]) == {Error.OUT_OF_ORDER_SEQUENCE_NUMBER}
+        assert [write(99, sequence, to=[0]) for sequence in (0, 1)] == [{Error.NONE}] * 2
+
+
+def test_fetch_sessions_are_declined_while_their_memory_is_spent(new_leat):
+    def open_session(client):
+        fields = fetch_fields(topic, dict.fromkeys(range(1000), 0), session_epoch=0)
+        reply = client.call("Fetch", 12, **fields)
+        assert [each.error_code for each in fetched(reply).values()] == [Error.NONE] * 1000
+        return reply.session_id
+
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat, Client(leat) as latecomer:
+        topic = latecomer.create_topic(1000)
+        with contextlib.ExitStack() as crowd:
+            ids = [open_session(crowd.enter_context(Client(leat))) for _ in range(10)]
+            assert ids[0] != 0
+            assert open_session(latecomer) == 0
+        eventually(lambda: open_session(latecomer) != 0)

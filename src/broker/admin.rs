@@ -139,9 +139,10 @@ impl Broker {
             Catalog::clone(&before),
             Placer::new(&before, &self.directory()),
         );
+        let mut room = self.partition_room(&before);
         let tried = asks.into_iter().map(|ask| {
             let command = plan(ask?, &trial, &mut placer)?;
-            let topic = topic_of(trial.apply(command.clone())?);
+            let topic = topic_of(room.apply(&mut trial, command.clone())?);
             let factor = trial
                 .placement(topic.partitions[0])
                 .map_or(0, |it| it.wanted.voters.len());

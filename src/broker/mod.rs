@@ -12,6 +12,7 @@ mod housekeeping;
 mod memory;
 mod moves;
 mod offsets;
+mod partition_room;
 mod partitions;
 mod produce;
 mod replicas;
@@ -89,7 +90,7 @@ impl Broker {
         store: Rc<Store>,
     ) -> Rc<Self> {
         let broker = Rc::new(Self {
-            memory: Memory::new(options.shard_memory_bytes),
+            memory: Memory::new(options.shard_memory_bytes, mailboxes.len()),
             options,
             runtime,
             shard,

@@ -19,7 +19,7 @@ pub struct Session {
     pub(super) broker: Rc<Broker>,
     pub(super) peer: SocketAddr,
     /// Taken out while a fetch is being answered.
-    pub(super) fetch_session: Cell<Option<FetchSession>>,
+    pub(super) fetch_session: Cell<Option<(FetchSession, Lease)>>,
 }
 
 impl Session {

@@ -8,7 +8,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 
 from .calls import unique_name
 from .history import History, Name, Sighting, anomalies, summary
@@ -30,7 +37,12 @@ IMPATIENT = {
     "metadata.max.age.ms": 900_000,
     "logger": logging.getLogger("librdkafka"),
 }
-PRODUCING = {"enable.idempotence": True, "message.timeout.ms": 0, "request.timeout.ms": 2000}
+PRODUCING = {
+    "debug": "eos",
+    "enable.idempotence": True,
+    "message.timeout.ms": 0,
+    "request.timeout.ms": 2000,
+}
 CONSUMING = {"check.crcs": True, "fetch.error.backoff.ms": 100, "fetch.queue.backoff.ms": 10}
 # A consumer is told of these, and carries on by itself.
 PASSING = {
@@ -90,16 +102,21 @@ class Traffic:
         def behind():
             self._raise_failures()
             for partition, offset, name in self.history.acknowledged[checked:]:
-                if name not in sent and (name.producer, partition) in waiting:
+                if (
+                    offset is not None
+                    and name not in sent
+                    and (name.producer, partition) in waiting
+                ):
                     waiting.remove((name.producer, partition))
                     ends[partition] = offset
             readers = itertools.product(("tail", "group"), ends)
             return waiting or {r for r in readers if self._reached.get(r, 0) <= ends[r[1]]}
 
         try:
-            eventually(lambda: not behind(), seconds)
+            eventually(lambda: self.history.errors or not behind(), seconds)
         except AssertionError as error:
-            raise AssertionError(f"stuck: {behind()}; {self.history.errors[:3]}") from error
+            raise AssertionError(f"stuck: {behind()}") from error
+        assert not self.history.errors, self.history.errors[:3]
 
     def audit(self):
         """Reads the whole topic, and returns the anomalies. The cluster must be at peace."""
@@ -126,12 +143,15 @@ class Traffic:
                 self.history.acknowledged.append(sighting_of(message))
 
         producer, numbers = Producer(self.settings | PRODUCING), itertools.count()
-        while not self._ending.wait(TICK_SECONDS):
-            for number in itertools.islice(numbers, RECORDS_A_TICK):
-                self.history.sent.add(Name(name, number))
-                key, partition = f"{name} {number}".encode(), number % len(self.partitions)
-                producer.produce(self.topic, value_of(key), key, partition, delivered)
-            producer.poll(0)
+        try:
+            while not self._ending.wait(TICK_SECONDS):
+                for number in itertools.islice(numbers, RECORDS_A_TICK):
+                    self.history.sent.add(Name(name, number))
+                    key, partition = f"{name} {number}".encode(), number % len(self.partitions)
+                    producer.produce(self.topic, value_of(key), key, partition, delivered)
+                producer.poll(0)
+        except KafkaException as error:
+            self.history.errors.append(f"{name} gave up: {error}")
 
     def _consumer(self, settings=()):
         alone = {"enable.auto.commit": False, "auto.offset.reset": "error"}
@@ -174,25 +194,26 @@ class Traffic:
     def _reread(self):
         with self._consumer() as consumer:
             while not self._ending.wait(TICK_SECONDS):
-                if recent := self.history.acknowledged[-500:]:
+                if recent := [each for each in self.history.acknowledged[-500:] if each.offset]:
                     partition, offset, _ = random.choice(recent)
                     consumer.assign([TopicPartition(self.topic, partition, offset)])
                     self._follow(consumer, "rereader", [self._new_reading()], REREAD_SECONDS)
 
     def _read_log(self, errors):
-        log, ended = [], set()
+        ends = {partition: self.cluster.end(self.topic, partition) for partition in self.partitions}
+        log, unread = [], {partition: end for partition, end in ends.items() if end}
 
         def is_read():
             for message in consumer.consume(100_000, TICK_SECONDS):
                 if not (error := message.error()):
                     log.append(sighting_of(message))
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    ended.add(message.partition())
+                    if message.offset() + 1 >= unread.get(message.partition(), 0):
+                        unread.pop(message.partition(), None)
                 elif error.code() not in PASSING:
                     errors.append(f"audit: {error}")
-            return len(ended) == len(self.partitions)
+            return not unread
 
-        with self._consumer({"enable.partition.eof": True}) as consumer:
+        with self._consumer() as consumer:
             consumer.assign(self._from_start())
             eventually(is_read, 240)
         return log
