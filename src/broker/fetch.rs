@@ -72,10 +72,9 @@ impl Broker {
         watcher: Option<Weak<Signal>>,
     ) -> Results {
         let (mut results, mut total_bytes) = (Vec::with_capacity(reads.len()), 0);
+        let mut room = limits.max_bytes;
         for read in reads {
-            let max_bytes = read
-                .max_bytes
-                .min(limits.max_bytes.saturating_sub(total_bytes));
+            let max_bytes = read.max_bytes.min(room);
             let result = match self.leader(read.target) {
                 Ok(partition) => {
                     partition
@@ -84,7 +83,18 @@ impl Broker {
                 }
                 Err(refusal) => Err(refusal),
             };
-            total_bytes += result.as_ref().map_or(0, size_bytes);
+            let bytes = result.as_ref().map_or(0, size_bytes);
+            // Once a batch has not fitted, looking for a smaller one could cost a disk read for
+            // each partition that is left.
+            let is_cut_short = result
+                .as_ref()
+                .is_ok_and(|it| it.next_offset < it.high_watermark);
+            room = if is_cut_short && max_bytes == room {
+                0
+            } else {
+                room.saturating_sub(bytes)
+            };
+            total_bytes += bytes;
             results.push(result);
         }
         if let Some(watcher) = watcher.filter(|_| !suffices(&results, limits)) {

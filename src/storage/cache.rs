@@ -23,6 +23,7 @@ const RUN_OVERHEAD_BYTES: usize = 256;
 /// A segment, and a position in it.
 type PageKey = (u32, u64);
 
+const READS_AFTER_WASTE: u8 = 32;
 pub const TAIL_BYTES_AT_FIRST: usize = 128 << 20;
 
 #[derive(Default)]
@@ -35,6 +36,10 @@ pub struct LogCache {
     pub loading: Vec<Offset>,
     /// Rises when segments are cut or removed, which outdates the reads under way.
     pub generation: u64,
+    /// Where the last read-ahead began.
+    pub ahead_from: Option<Offset>,
+    /// Reads to make without read-ahead, since the last was evicted before it was used.
+    reads_without_ahead: u8,
 }
 
 impl LogCache {
@@ -49,6 +54,19 @@ impl LogCache {
     }
 
     /// Forgets the runs that start below `end`, and spares the tail.
+    /// Notes that a reader has had to go to the disk for `offset`.
+    pub fn note_miss(&mut self, offset: Offset) {
+        self.reads_without_ahead = match self.ahead_from.take_if(|from| *from == offset) {
+            Some(_) => READS_AFTER_WASTE,
+            None => self.reads_without_ahead.saturating_sub(1),
+        };
+    }
+
+    /// Not while more logs are being read than the pool can hold a read for.
+    pub fn reading_ahead_pays(&self) -> bool {
+        self.reads_without_ahead == 0
+    }
+
     pub fn invalidate_below(&mut self, end: Offset) {
         while let Some(run) = self.runs.first_entry().filter(|it| it.get().start < end) {
             run.remove();

@@ -79,14 +79,14 @@ impl Store {
     pub fn read_cached(self: &Rc<Self>, log: &Rc<Log>, cursor: &mut Cursor) {
         let (state, cache) = (log.state(), log.cache.borrow());
         let placed_end = state.placed_end();
-        let from_segments = cursor.offset < placed_end;
+
         while !cursor.is_done() && cursor.offset < placed_end {
             let Some(run) = cache.get(cursor.offset) else {
                 return;
             };
             cursor.take(run);
         }
-        if from_segments && cursor.offset < placed_end {
+        if !cursor.batches.is_empty() && cursor.offset < placed_end {
             drop((state, cache));
             return self.read_ahead(log, cursor.offset, placed_end);
         }
@@ -132,6 +132,7 @@ impl Store {
             if !cursor.at_least_one && !self.cold_cache.make_room(self.limits.read_bytes) {
                 return Ok(());
             }
+            log.cache.borrow_mut().note_miss(offset);
             for run in self.load(log, offset).await? {
                 if !cursor.is_done() && run.end > cursor.offset {
                     cursor.take(&run);
@@ -187,12 +188,13 @@ impl Store {
                 return;
             }
         }
-        if offset < placed_end && cache.lacks(offset) {
+        if offset < placed_end && cache.lacks(offset) && cache.reading_ahead_pays() {
             let (store, log) = (self.clone(), log.clone());
             self.env.spawn(async move {
                 if log.cache.borrow().lacks(offset)
                     && store.cold_cache.make_room(store.limits.read_bytes)
                 {
+                    log.cache.borrow_mut().ahead_from = Some(offset);
                     // The read that needs these batches meets a failure again, and reports it.
                     let _ = store.load(&log, offset).await;
                 }
