@@ -5,14 +5,17 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::join_all;
 
 use super::{Broker, Fetched, Target};
-use crate::error::Refusal;
+use crate::error::{ErrorCode, Refusal};
 use crate::record::{self, Offset};
 use crate::runtime::Signal;
+use crate::storage::Payload;
 
 /// A waiting request holds memory, so it gets an empty answer after this long at most.
 const WAIT_MAX: Duration = Duration::from_secs(30);
+const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
@@ -97,6 +100,9 @@ impl Broker {
             total_bytes += bytes;
             results.push(result);
         }
+        if results.iter().any(is_out_of_range) {
+            Box::pin(self.confirm_ends(reads, &mut results)).await;
+        }
         if let Some(watcher) = watcher.filter(|_| !suffices(&results, limits)) {
             for (read, fetched) in reads.iter().zip(results.iter().flatten()) {
                 if let Ok(partition) = self.partition(read.target.group) {
@@ -106,6 +112,36 @@ impl Broker {
         }
         results
     }
+
+    /// A consumer gives up an offset that is out of range, so only a proven leader may say that.
+    /// One that has been deposed unawares lacks the records that its successor has served.
+    async fn confirm_ends(&self, reads: &[Read], results: &mut Results) {
+        let refused = reads
+            .iter()
+            .zip(results)
+            .filter(|(_, it)| is_out_of_range(it));
+        let confirmations = refused.map(async |(read, result)| {
+            let confirmed = async {
+                let partition = self.partition(read.target.group)?;
+                let replica = &partition.replica;
+                if read.offset >= partition.log_start() && !replica.is_sole_voter() {
+                    replica.committed(replica.propose(Payload::Blank)?).await?;
+                }
+                Ok::<_, Refusal>(())
+            };
+            if self.clock().timeout(CONFIRMATION_PATIENCE, confirmed).await != Some(Ok(())) {
+                let cause = "this broker may no longer be the leader";
+                *result = Err(Refusal::new(ErrorCode::NotLeaderOrFollower, cause));
+            }
+        });
+        join_all(confirmations).await;
+    }
+}
+
+fn is_out_of_range(result: &Result<Fetched, Refusal>) -> bool {
+    result
+        .as_ref()
+        .is_err_and(|it| it.code == ErrorCode::OffsetOutOfRange)
 }
 
 fn size_bytes(fetched: &Fetched) -> usize {
