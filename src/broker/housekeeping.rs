@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 
 use super::partitions::Owned;
 use super::{Broker, Memory};
-use crate::cluster::{Topic, TopicSettings};
+use crate::cluster::{METADATA_GROUP, Topic, TopicSettings};
 use crate::partition::Partition;
 use crate::storage::{Compaction, GroupId, Retention};
 
@@ -41,12 +41,14 @@ impl Chore {
 impl Broker {
     pub(super) async fn keep_house(self: Rc<Self>) {
         let (expiry, compaction) = (Chore::default(), Chore::default());
+        let mut is_current = false;
         for round in 1u64.. {
             self.clock().sleep(ROUND_INTERVAL).await;
             if self.stopping.get() {
                 return;
             }
-            let (to_expire, to_compact) = self.make_round(round).await;
+            is_current = self.has_current_settings(is_current).await;
+            let (to_expire, to_compact) = self.make_round(round, is_current).await;
             if !to_expire.is_empty() {
                 expiry.start_if_idle(&self, self.clone().expire_each(to_expire));
             }
@@ -56,8 +58,16 @@ impl Broker {
         }
     }
 
+    /// A broker that was down or cut off may have missed a longer retention. It deletes nothing
+    /// until it has caught up with a controller.
+    async fn has_current_settings(self: &Rc<Self>, had_them: bool) -> bool {
+        let has_controller = self.directory().leader(METADATA_GROUP).is_some();
+        self.catalog().roster().members().len() == 1
+            || (has_controller && (had_them || self.catch_up().await.is_ok()))
+    }
+
     /// Returns the partitions that have more to expire, and those that are due for compaction.
-    async fn make_round(&self, round: u64) -> (Vec<GroupId>, Vec<GroupId>) {
+    async fn make_round(&self, round: u64, may_delete: bool) -> (Vec<GroupId>, Vec<GroupId>) {
         let (mut to_expire, mut to_compact) = (Vec::new(), Vec::new());
         let (hasty, mut producer_count) = (self.memory.producers_are_many(), 0);
         let sweeps = round.is_multiple_of(ROUNDS_PER_PRODUCER_SWEEP)
@@ -68,11 +78,13 @@ impl Broker {
             for (topic, partition) in groups.iter().filter_map(|&group| self.in_service(group)) {
                 let log = &partition.replica.log;
                 let retention = retention(&topic.settings, &partition, now_ms);
-                if retention.is_due(log) {
+                if may_delete && retention.is_due(log) {
                     self.store().expire_without_waiting(log, retention);
                     to_expire.extend(retention.is_due(log).then_some(log.group));
                 }
-                if compaction(&topic.settings).is_some_and(|it| it.is_due(log, now_ms)) {
+                if may_delete
+                    && compaction(&topic.settings).is_some_and(|it| it.is_due(log, now_ms))
+                {
                     to_compact.push(log.group);
                 }
                 if sweeps {
