@@ -1,5 +1,7 @@
 """Brokers die, stall and come back, and what clients were promised stays true."""
 
+import time
+
 import pytest
 
 from support.batches import batch
@@ -28,10 +30,31 @@ def test_five_brokers_survive_the_loss_of_two(new_cluster):
     cluster.append(topic, b"before")
     cluster.await_rest()
     cluster.kill(1, 2)
+    for group in range(16):
+        cluster.commit(str(group), topic, 1)
     cluster.append(topic, b"after")
     assert cluster.values(topic) == [b"before", b"after"]
     cluster.await_brokers()
     cluster.create_topic()
+
+
+def test_only_a_proven_leader_calls_an_offset_out_of_range(cluster):
+    topic = cluster.create_topic(on=[1, 2, 3])
+    with cluster.client(1) as client:
+        eventually(lambda: client.fetch(topic, 1).error_code == Error.OFFSET_OUT_OF_RANGE)
+        with cluster.pausing(2, 3):
+            assert client.fetch(topic, 1).error_code == Error.NOT_LEADER_OR_FOLLOWER
+
+
+def test_a_broker_that_may_have_missed_a_setting_expires_nothing(cluster):
+    value = b"<kept>" + bytes(500_000)
+    topic = cluster.create_topic(configs={"retention.ms": "6000"}, on=[1, 2, 3])
+    cluster.append(topic, value)
+    cluster.kill(2, 3)
+    time.sleep(9)
+    assert cluster.stores(1, value)
+    cluster.start(2, 3)
+    eventually(lambda: not cluster.stores(1, value))
 
 
 def test_a_new_leader_knows_the_producers_and_epochs_of_the_old(cluster):

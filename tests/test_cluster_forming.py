@@ -125,6 +125,7 @@ def test_a_wiped_founder_founds_nothing_and_gets_its_replicas_back(cluster):
 
     cluster.kill()
     cluster.wipe(1)
+    cluster[1].settings["abandon-lost-data"] = "true"
     cluster[1].launch()
     eventually(lambda: peer_address(cluster[2]) in cluster[1].log())
     cluster.start(2, 3)
@@ -137,6 +138,30 @@ def test_a_wiped_founder_founds_nothing_and_gets_its_replicas_back(cluster):
     with cluster.client(1) as client:
         assert client.produce(only_there, batch(b"anew")).error_code != Error.NONE
         assert client.describe_topic(only_there).partitions[0].leader_id == -1
+
+
+def test_a_disk_left_unmounted_is_not_given_up_while_a_topic_needs_it(cluster):
+    topic = cluster.create_topic(on=[2])
+    cluster.append(topic, b"value")
+    cluster.await_rest()
+    cluster.kill(2)
+    mount_point = cluster[2].data_dir
+    disk = mount_point.rename(mount_point.with_name("unmounted"))
+    cluster[2].launch()
+    eventually(lambda: f"topic {topic}" in cluster[2].log())
+    assert "--abandon-lost-data" in cluster[2].log()
+
+    cluster.wipe(2)
+    disk.rename(mount_point)
+    cluster.start(2)
+    assert cluster.values(topic) == [b"value"]
+
+
+def test_a_wiped_broker_without_seeds_founds_nothing_while_its_cluster_calls(cluster):
+    cluster.wipe(1)
+    del cluster[1].settings["seeds"]
+    cluster[1].launch()
+    assert "--seeds" in last_words(cluster[1])
 
 
 def test_a_wiped_broker_does_not_help_a_stale_one_to_erase_a_record(cluster):

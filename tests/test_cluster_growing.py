@@ -64,6 +64,19 @@ def test_a_dead_broker_is_replaced(cluster):
     assert [cluster.values(topic, partition) for partition in range(3)] == [[b"value"]] * 3
 
 
+def test_a_dead_broker_is_not_removed_while_a_topic_has_no_majority_without_it(new_cluster):
+    cluster = new_cluster(5)
+    topic = cluster.create_topic(on=[1, 2, 3])
+    cluster.append(topic, b"value")
+    cluster.await_rest()
+    cluster.kill(2, 3)
+    cluster.await_brokers()
+    eventually(lambda: topic in cluster.shell.failure("cluster", "remove", 2))
+    cluster.start(3)
+    eventually(lambda: cluster.shell.run("cluster", "remove", 2)[0] == 0)
+    assert cluster.values(topic) == [b"value"]
+
+
 def test_status_names_every_broker_and_a_needed_one_cannot_be_drained(cluster):
     topic = cluster.create_topic()
     status = cluster.shell("cluster", "status").decode()

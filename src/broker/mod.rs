@@ -51,6 +51,8 @@ pub struct Options {
     pub peer_address: Option<String>,
     pub seeds: Vec<String>,
     pub rack: Option<String>,
+    /// An empty disk may replace this broker's former one even if that strands some logs.
+    pub abandon_lost_data: bool,
     pub data_dir: PathBuf,
     pub auto_create_topics: bool,
     pub default_partitions: i32,

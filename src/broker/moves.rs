@@ -14,6 +14,8 @@ use crate::storage::GroupId;
 
 const ELECTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const ELECTION_PATIENCE_MAX: Duration = Duration::from_secs(30);
+/// How many topics an error message lists.
+const NAMES_MAX: usize = 5;
 
 /// A user's wish for one partition.
 pub struct Reassignment {
@@ -68,8 +70,31 @@ impl Broker {
         Ok(self.status())
     }
 
-    fn plan(&self, request: AdminRequest) -> Result<Vec<Change>, Refusal> {
+    /// Names the logs, if there are any, that giving up `node`'s disk could strand for good.
+    pub(super) fn logs_needing(&self, node: NodeId) -> Option<String> {
         let (catalog, directory) = (self.catalog(), self.directory());
+        let needing = catalog.roster().placements().filter(|&(group, it)| {
+            it.replica_on(node).is_some() && !directory.can_spare(group, it, node)
+        });
+        let name = |(group, _)| match catalog.require_group(group) {
+            Ok((topic, _)) => format!("topic {}", topic.name),
+            Err(_) if group == METADATA_GROUP => "the metadata".into(),
+            Err(_) => "some consumer groups".into(),
+        };
+        let names = Vec::from_iter(needing.map(name).collect::<BTreeSet<_>>());
+        match names.len() {
+            0 => None,
+            1..=NAMES_MAX => Some(names.join(", ")),
+            count => Some(format!(
+                "{} and {} more",
+                names[..NAMES_MAX].join(", "),
+                count - NAMES_MAX
+            )),
+        }
+    }
+
+    fn plan(&self, request: AdminRequest) -> Result<Vec<Change>, Refusal> {
+        let catalog = self.catalog();
         let draining = |node, is_draining| vec![Change::SetDraining { node, is_draining }];
         Ok(match request {
             AdminRequest::Status => Vec::new(),
@@ -77,16 +102,22 @@ impl Broker {
             AdminRequest::Undrain { node } => draining(node, false),
             AdminRequest::Remove { node } => {
                 catalog.roster().require(node)?;
-                if directory.is_up(node) && !catalog.roster().is_drained(node) {
+                if self.directory().is_up(node) && !catalog.roster().is_drained(node) {
                     let cause = format!("broker {node} is up and has replicas: drain it first");
                     return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
+                }
+                if let Some(logs) = self.logs_needing(node) {
+                    let cause = format!(
+                        "without broker {node} there is no majority for {logs}: start the brokers that are down, or delete those topics"
+                    );
+                    return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, cause));
                 }
                 vec![Change::Remove { node }]
             }
             AdminRequest::SetReplicationFactor { topic, factor } => {
                 let (groups, policy) = (&catalog.require(&topic)?.partitions, Policy::Counted);
-                let placed =
-                    Placer::new(&catalog, &directory).refactor(groups, factor.max(0) as usize)?;
+                let placed = Placer::new(&catalog, &self.directory())
+                    .refactor(groups, factor.max(0) as usize)?;
                 let assign = |(&group, voters)| Change::Assign {
                     group,
                     voters,

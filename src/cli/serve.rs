@@ -95,6 +95,17 @@ pub struct Args {
     #[arg(long, env = "LEAT_RACK", value_name = "NAME", value_parser = rack)]
     rack: Option<String>,
 
+    /// Rejoin with an empty --data-dir even if some partitions then stay offline for good
+    #[arg(
+        long,
+        env = "LEAT_ABANDON_LOST_DATA",
+        value_name = "BOOL",
+        default_value = "false"
+    )]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    abandon_lost_data: bool,
+
     /// Create a topic when a client first asks for it
     #[arg(
         long,
@@ -175,6 +186,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         seeds: args.seeds.map(|seeds| seeds.0).unwrap_or_default(),
         cluster_secret_file: args.cluster_secret_file,
         rack: args.rack,
+        abandon_lost_data: args.abandon_lost_data,
         allow_anonymous: args.allow_anonymous,
         auto_create_topics: args.auto_create_topics,
         default_partitions: args.default_partitions,

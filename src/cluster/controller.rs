@@ -6,7 +6,8 @@
 
 use super::placer::{Candidate, Duty, Placer};
 use super::{
-    COORDINATORS, Catalog, Change, Directory, METADATA_GROUP, NodeId, Placement, Policy, Roster,
+    COORDINATORS, Catalog, Change, Directory, FIRST_PARTITION_GROUP, METADATA_GROUP, NodeId,
+    Placement, Policy, Roster,
 };
 use crate::storage::GroupId;
 
@@ -101,7 +102,7 @@ impl<'a> Round<'a> {
     fn repaired(&mut self, group: GroupId, placement: &Placement) -> Option<Vec<NodeId>> {
         let (old, candidates) = (placement.voters(), &self.placer.candidates);
         let size = match (placement.policy, candidates.len()) {
-            (_, 5..) if group == METADATA_GROUP => 5,
+            (_, 5..) if group < FIRST_PARTITION_GROUP => 5,
             (Policy::Automatic, 3..) => 3,
             (_, brokers) => old.len().min(brokers),
         };

@@ -1,13 +1,14 @@
 //! Which brokers are up, and which leads each group, as the leaders themselves tell it.
 //!
-//! It only guides clients. A stale entry costs them a retry, since Raft decides who may serve.
+//! It guides clients, and holds back changes that would cost a group its majority. A stale entry
+//! costs a client only a retry, since Raft decides who may serve.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::NodeId;
+use super::{NodeId, Placement};
 use crate::storage::GroupId;
 
 /// A broker's word that it leads a group.
@@ -35,6 +36,18 @@ impl Directory {
 
     pub fn leader(&self, group: GroupId) -> Option<NodeId> {
         Some(self.claim(group)?.leader)
+    }
+
+    /// Whether the group is seen to have a leader and a majority in sync on other brokers. Giving
+    /// up a replica is final, and without that the group might never be led again.
+    pub fn can_spare(&self, group: GroupId, placement: &Placement, node: NodeId) -> bool {
+        // A move adds voters before it removes any.
+        let wanted = placement.wanted.voters.len();
+        let voters = placement.origin().map_or(wanted, |it| it.len().min(wanted));
+        self.claim(group).is_some_and(|claim| {
+            let others = claim.in_sync.iter().filter(|&&it| it != node);
+            claim.leader != node && 2 * others.count() > voters
+        })
     }
 
     /// Takes what `node` now says of some groups: that it leads them, or that it does not.

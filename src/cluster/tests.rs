@@ -197,8 +197,8 @@ fn internal_logs_and_default_topics_grow_with_the_cluster() {
         (2, [1, 1, 1, 1]),
         (3, [3, 3, 3, 1]),
         (4, [3, 3, 3, 1]),
-        (5, [5, 3, 3, 1]),
-        (6, [5, 3, 3, 1]),
+        (5, [5, 5, 3, 1]),
+        (6, [5, 5, 3, 1]),
     ] {
         cluster.register(Registration::example(node));
         cluster.come_to_rest();
@@ -316,6 +316,36 @@ fn the_highest_term_leads_until_its_own_broker_resigns_or_is_lost() {
     }
     directory.lose(2);
     assert_eq!((directory.leader(group), directory.is_up(2)), (None, false));
+}
+
+#[test]
+fn a_replica_can_be_spared_only_beside_a_leader_and_a_majority_in_sync() {
+    let mut cluster = Cluster::of(3);
+    for (factor, leader, in_sync, can_spare) in [
+        (3, 1, vec![1, 2], true),
+        (3, 1, vec![1, 3], false),
+        (3, 3, vec![1, 2, 3], false),
+        (2, 1, vec![1, 3], false),
+    ] {
+        let (group, mut directory) = (
+            cluster.create(1, factor, Policy::Counted)[0],
+            Directory::default(),
+        );
+        let placement = cluster.placement(group);
+        assert!(!directory.can_spare(group, placement, 3));
+        directory.hear(
+            leader,
+            [(
+                group,
+                Some(Claim {
+                    leader,
+                    term: 1,
+                    in_sync,
+                }),
+            )],
+        );
+        assert_eq!(directory.can_spare(group, placement, 3), can_spare);
+    }
 }
 
 proptest! {

@@ -36,6 +36,11 @@ impl<P: Protocol> Peers<P> {
         self.0.set_members(members);
     }
 
+    /// A broker that took this one for a member of its cluster before [`Self::join`].
+    pub fn early_caller(&self) -> Option<i32> {
+        self.0.early_caller()
+    }
+
     pub fn live(&self, node: i32) -> Option<Peer> {
         self.0.session(node).map(|session| session.card.peer())
     }

@@ -42,6 +42,8 @@ pub struct Registry {
 struct State {
     card: Card,
     joined: bool,
+    /// A broker that asked for a session before this one had a cluster.
+    early_caller: Option<i32>,
     /// Each has a task that dials it, which ends when its token is dropped.
     members: BTreeMap<i32, (Member, Arc<()>)>,
     sessions: BTreeMap<i32, Arc<Session>>,
@@ -58,6 +60,7 @@ impl Registry {
         let state = State {
             card,
             joined: false,
+            early_caller: None,
             members: BTreeMap::new(),
             sessions: BTreeMap::new(),
         };
@@ -101,6 +104,10 @@ impl Registry {
         }
     }
 
+    pub fn early_caller(&self) -> Option<i32> {
+        self.state().early_caller
+    }
+
     pub fn lacks_session(&self, node: i32) -> bool {
         let state = self.state();
         state.joined && !state.sessions.contains_key(&node)
@@ -117,6 +124,9 @@ impl Registry {
     /// Makes `session` the one with its peer, if it may be. Both ends decide by the same rules.
     pub fn admit(&self, session: &Arc<Session>) -> Result<(), Rejection> {
         let (mut state, peer) = (self.state(), session.card.peer());
+        if !state.joined {
+            state.early_caller = Some(peer.node_id);
+        }
         state.judge(session)?;
         if let Some(old) = state.sessions.insert(peer.node_id, session.clone()) {
             self.announce_end(&old, &io::Error::other("a new session replaces it"));

@@ -33,6 +33,7 @@ pub struct Settings {
     pub seeds: Vec<(String, u16)>,
     pub cluster_secret_file: Option<PathBuf>,
     pub rack: Option<String>,
+    pub abandon_lost_data: bool,
     pub allow_anonymous: bool,
     pub auto_create_topics: bool,
     pub default_partitions: i32,
@@ -94,6 +95,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
             .map(|(host, port)| dialable(host, *port))
             .collect(),
         rack: settings.rack,
+        abandon_lost_data: settings.abandon_lost_data,
         data_dir: settings.data_dir,
         auto_create_topics: settings.auto_create_topics,
         default_partitions: settings.default_partitions,

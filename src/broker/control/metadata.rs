@@ -181,13 +181,16 @@ impl Broker {
         let listed = catalog.roster().members().get(&node);
         let listed_disk = listed.map(|it| it.registration.disk_id);
         if live_disk.is_some() && live_disk == listed_disk && live_disk != Some(applicant.disk_id) {
-            let cause = format!(
-                "a live broker has the id {node} already: give each broker its own --node-id"
-            );
-            return Err(Refusal::new(ErrorCode::DuplicateBrokerRegistration, cause));
+            return Err(id_taken(node));
         }
         Ok(())
     }
+}
+
+pub(super) fn id_taken(node: i32) -> Refusal {
+    let cause =
+        format!("a live broker has the id {node} already: give each broker its own --node-id");
+    Refusal::new(ErrorCode::DuplicateBrokerRegistration, cause)
 }
 
 /// Nothing was changed.

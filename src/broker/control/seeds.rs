@@ -23,6 +23,8 @@ pub(super) const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 const REGISTRATION_INTERVAL: Duration = Duration::from_secs(2);
 /// Longer than a broker that has just died can seem alive.
 const NAMESAKE_PATIENCE: Duration = Duration::from_secs(4);
+/// Longer than brokers wait between attempts to dial a lost member.
+const CALLER_PATIENCE: Duration = Duration::from_secs(2);
 
 type Probed<'a> = (&'a str, Result<Identity, PeerError>);
 
@@ -38,7 +40,7 @@ impl Broker {
         loop {
             let answers = self.probe(seeds).await;
             if may_found && is_founder(identity, &answers)? {
-                return Ok(None);
+                return self.check_unclaimed(answers.len()).await.map(|()| None);
             }
             let mut obstacles = Vec::new();
             for (seed, answer) in answers {
@@ -75,11 +77,30 @@ impl Broker {
         }
     }
 
+    /// A wiped broker with no seed but itself can only learn of its cluster by being dialled.
+    async fn check_unclaimed(&self, seed_count: usize) -> Result<(), String> {
+        let Some(peers) = &self.control().peers else {
+            return Ok(());
+        };
+        if seed_count <= 1 {
+            self.clock().sleep(CALLER_PATIENCE).await;
+        }
+        peers.early_caller().map_or(Ok(()), |node| {
+            Err(format!(
+                "{} is empty, but broker {node} expects a member of its cluster at this address: mount the disk, or name the other brokers in --seeds",
+                self.options.data_dir.display()
+            ))
+        })
+    }
+
     async fn apply_to(&self, address: &str, renew: bool) -> Result<(String, ReplicaId), Refusal> {
         let registration = self.control().registration.clone();
         let request = Request::Admit {
             registration,
             renew,
+            is_cautious: self.catalog().cluster_id().is_none()
+                && !renew
+                && !self.options.abandon_lost_data,
         };
         match self.visit(address, &request, ADMISSION_PATIENCE).await {
             Ok((

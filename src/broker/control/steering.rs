@@ -48,13 +48,11 @@ impl Broker {
             if placement.is_moving() && report.settled == Some(revision) {
                 changes.push(Change::Settle { group, revision });
             }
-            // Only a leader elsewhere shows that the damaged copy is not needed.
+            // Only a majority elsewhere shows that the damaged copy is not needed.
             let replica = report
                 .damaged
                 .filter(|&it| placement.replica_on(node) == Some(it));
-            if let Some(replica) =
-                replica.filter(|_| directory.leader(group).is_some_and(|it| it != node))
-            {
+            if let Some(replica) = replica.filter(|_| directory.can_spare(group, placement, node)) {
                 tracing::warn!("replacing the damaged replica of log {group} with a new copy");
                 changes.push(Change::Renew { group, replica });
             }

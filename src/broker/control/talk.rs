@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::metadata::{no_controller, outcome_unknown};
+use super::metadata::{id_taken, no_controller, outcome_unknown};
 use crate::broker::Broker;
 use crate::broker::replicas::Report;
 use crate::cluster::{Change, Claim, Command, METADATA_GROUP, NodeId, Outcome, Registration};
@@ -30,6 +30,8 @@ pub(super) enum Request {
     Admit {
         registration: Registration,
         renew: bool,
+        /// Its disk is empty, and must not displace one that some log still needs.
+        is_cautious: bool,
     },
     /// For the controller.
     Change(Vec<Command>),
@@ -188,7 +190,13 @@ impl Broker {
             Request::Admit {
                 registration,
                 renew,
-            } => self.admit(registration, renew).await,
+                is_cautious,
+            } => {
+                if is_cautious {
+                    self.check_former_disk(&registration).await?;
+                }
+                self.admit(registration, renew).await
+            }
             Request::Change(commands) => {
                 let (index, outcomes) = self.decide(&commands).await?;
                 let outcomes = outcomes.into_iter().map(|it| Ok(it?)).collect();
@@ -199,6 +207,26 @@ impl Broker {
                 Ok(Reply::Done)
             }
         }
+    }
+
+    /// An empty directory may be only a disk left unmounted, and admitting it retires that disk.
+    async fn check_former_disk(self: &Rc<Self>, applicant: &Registration) -> Result<(), Refusal> {
+        self.catch_up().await?;
+        let (catalog, node) = (self.catalog(), applicant.node_id);
+        let listed = catalog.roster().members().get(&node);
+        if listed.is_none_or(|it| it.registration.disk_id == applicant.disk_id) {
+            return Ok(());
+        }
+        if self.directory().is_up(node) {
+            return Err(id_taken(node));
+        }
+        let Some(logs) = self.logs_needing(node) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "this --data-dir is empty, and without broker {node}'s former disk there is no majority for {logs}: mount that disk, or start the brokers that are down, or give --abandon-lost-data to give them up for good"
+        );
+        Err(Refusal::new(ErrorCode::NotEnoughReplicas, cause))
     }
 
     async fn admit(
