@@ -61,12 +61,25 @@ SMALL = Row(
     lambda rig: flat_out(rig, "small"),
     lambda result: judge_rate(result, 10),
 )
+
+
+def measure_keyed(rig: Rig) -> Runs:
+    runs = flat_out(rig, "keyed")
+    deep = each((LEAT, KAFKA), lambda who: by_record(rig.bench(who, "keyed", "--buffer", "4MiB")))
+    return runs | {f"{who}, deep": figures for who, figures in rig.alternate(deep).items()}
+
+
+def judge_keyed(result: Result) -> Iterator[Verdict]:
+    yield from judge_rate(result, 5)
+    yield faster(result, f"{LEAT}, deep", f"{KAFKA}, deep", 2, "with deep buffers, against Kafka")
+
+
 KEYED = Row(
     "1 KiB with random keys, 100 producers, 288 partitions, linger 1 ms, 4 consumers, flat out. "
-    "Each producer has a buffer of 128 KiB, which keeps batches tiny on both brokers. With the "
-    "Java client's 32 MiB, a broker that falls behind would get larger batches.",
-    lambda rig: flat_out(rig, "keyed"),
-    lambda result: judge_rate(result, 5),
+    "Each producer has a buffer of 128 KiB, which keeps batches tiny on both brokers. The deep "
+    "columns give it 4 MiB, so that a broker that falls behind gets larger batches.",
+    measure_keyed,
+    judge_keyed,
 )
 
 
