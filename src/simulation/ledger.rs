@@ -162,6 +162,10 @@ impl Ledger {
             let time = self.world.pick(&spans).timestamp + self.world.number(..2) as i64;
             let first = spans.iter().find(|span| span.timestamp >= time);
             let found = partition.find_offset(OffsetQuery::Time(time)).await?;
+            if partition.log_start() != start {
+                // A repair has taken over its peer's later start.
+                return Box::pin(self.audit(partition)).await;
+            }
             assert_eq!(
                 found.map(|found| found.offset),
                 first.map(|span| span.start.max(start)),
