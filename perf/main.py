@@ -31,7 +31,7 @@ def setting(text: str) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/compare", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
-    parser.add_argument("--quick", action="store_true", help="short runs: about 15 minutes in all")
+    parser.add_argument("--quick", action="store_true", help="short runs: about 20 minutes in all")
     parser.add_argument("--render", action="store_true", help="measure nothing, only write tables")
     parser.add_argument("--out", type=Path, help="put results and tables here, and leave the docs")
     parser.add_argument(
