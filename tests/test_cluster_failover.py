@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support.batches import batch
+from support.batches import batch, now_ms
 from support.calls import produce_fields, produced
 from support.drivers import Consumers, produce_with
 from support.errors import Error
@@ -178,7 +178,7 @@ def test_a_group_reads_on_when_its_coordinator_dies(cluster, scratch, library, m
     topic = cluster.create_topic(4)
 
     def write(text):
-        shared = {"key": None, "timestamp": 1_700_000_000_000, "headers": []}
+        shared = {"key": None, "timestamp": now_ms(), "headers": []}
         records = [{"partition": p, "value": f"{text} {p}", **shared} for p in range(4)]
         produce_with("confluent-kafka", cluster, topic, records)
         values = {record["value"] for record in records}
