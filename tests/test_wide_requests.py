@@ -1,6 +1,8 @@
 """A request that names one thing over and over costs little, and past a limit is refused."""
 
+import contextlib
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,6 +75,22 @@ def test_only_the_first_batch_for_a_repeated_partition_is_appended(client, topic
     errors = [each.error_code for each in result.partition_responses]
     assert errors == [Error.NONE] + [Error.INVALID_REQUEST] * (REPEATS - 1)
     assert client.values(topic, 1) == [b"x"]
+
+
+def test_many_wide_requests_at_once_take_turns_within_the_budget(leat, topic):
+    entries, clients = 15_000, 40
+    data = [{"name": topic, "partition_data": [{"index": 1, "records": b""}] * entries}]
+    frame = framed(request("Produce", 12, acks=-1, topic_data=data))
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(clients) as threads:
+
+        def ask(client):
+            client.socket.sendall(frame)
+            with client.socket.makefile("rb") as reply:
+                return len(reply.read(int.from_bytes(reply.read(4), "big")))
+
+        connections = [stack.enter_context(Client(leat)) for _ in range(clients)]
+        sizes = list(threads.map(ask, connections))
+    assert min(sizes) > 30 * entries
 
 
 def test_too_many_topics_at_once_are_refused_whole(client):

@@ -69,7 +69,7 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 
 const NO_RECOMPRESSION: Support = Meaningless("batches are stored as the producer compressed them");
 const ALWAYS_SYNCED: Support = Meaningless("every record is synced before it is acknowledged");
-const NO_THROTTLE: Support = Meaningless("there is no replication throttle");
+const NO_THROTTLE: Support = Meaningless("catch-up has a fixed throttle");
 const OWN_INDEXES: Support = Meaningless("the broker sizes its own indexes");
 const NO_TIERS: Support = Meaningless("it applies only to tiered storage");
 

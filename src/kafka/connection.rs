@@ -17,12 +17,17 @@ use futures::future::{Either, LocalBoxFuture, poll_fn, select};
 use kafka_protocol::messages::ApiKey;
 
 use super::{Close, Session, frame_bytes_max};
-use crate::broker::Broker;
-use crate::link::{Frame, Inbound, Link, Outbound};
+use crate::broker::{Broker, Memory};
+use crate::link::{BUFFER_BYTES, Frame, Inbound, Link, Outbound};
 use crate::runtime::Condition;
 
 /// Produce requests that one connection may have unanswered.
 const PIPELINE_MAX: usize = 1024;
+
+/// A large request other than Produce is mostly lists, which take this much more once decoded.
+const DECODED_GROWTH: usize = 12;
+
+const WIDE_REPLY_BYTES: usize = 64 << 10;
 
 type Reply = Result<Vec<Bytes>, Close>;
 
@@ -46,7 +51,7 @@ pub async fn serve(broker: &Rc<Broker>, link: &mut Link) -> io::Error {
             &mut link.inbound,
             &link.outbound
         ));
-        let write = pin!(write_replies(&pipeline, &link.outbound));
+        let write = pin!(write_replies(broker.memory(), &pipeline, &link.outbound));
         match select(read, write).await {
             // The requests before a bad one still get their replies.
             Either::Left((ended, write)) => {
@@ -76,7 +81,7 @@ async fn read_requests(
     outbound: &Outbound,
 ) -> io::Result<Infallible> {
     loop {
-        let Frame { bytes, lease } = inbound.frame(frame_bytes_max).await?;
+        let Frame { bytes, mut lease } = inbound.frame(frame_bytes_max).await?;
         if bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
             let reply = session.produce(bytes, lease).map_err(refusal)?;
             pipeline.replies.borrow_mut().push_back(reply.boxed_local());
@@ -87,6 +92,9 @@ async fn read_requests(
                 .until(|| pipeline.unanswered.get() < PIPELINE_MAX)
                 .await;
         } else {
+            if bytes.len() > BUFFER_BYTES {
+                lease.resize(lease.amount() * DECODED_GROWTH);
+            }
             let answer = Box::pin(async {
                 pipeline.drained().await;
                 session.broker.memory().reply_room().await;
@@ -102,7 +110,11 @@ async fn read_requests(
     }
 }
 
-async fn write_replies(pipeline: &Pipeline, outbound: &Outbound) -> io::Result<Infallible> {
+async fn write_replies(
+    memory: &Memory,
+    pipeline: &Pipeline,
+    outbound: &Outbound,
+) -> io::Result<Infallible> {
     loop {
         pipeline
             .submitted
@@ -133,7 +145,10 @@ async fn write_replies(pipeline: &Pipeline, outbound: &Outbound) -> io::Result<I
             }
         })
         .await;
-        let holds_requests = || !pipeline.replies.borrow().is_empty();
+        // The reply to a wide request stands in for it, so that the next waits until it has gone.
+        let bytes: usize = slices.iter().map(Bytes::len).sum();
+        let held = (bytes > WIDE_REPLY_BYTES).then(|| memory.large_requests.take(bytes));
+        let holds_requests = || held.is_some() || !pipeline.replies.borrow().is_empty();
         outbound.send_holding(slices, holds_requests).await?;
         failure.map_or(Ok(()), |close| Err(refusal(close)))?;
         pipeline.unanswered.update(|unanswered| unanswered - count);

@@ -15,6 +15,9 @@ use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
 use crate::runtime::Lease;
 
+/// What a topic or partition in a request takes until it is answered, however small its batch.
+const ENTRY_BYTES: usize = 384;
+
 pub(super) const API: Api = Api {
     key: ApiKey::Produce as i16,
     served: 3..=13,
@@ -28,7 +31,7 @@ pub(super) const API: Api = Api {
 pub(super) fn submit(
     call: &Call,
     broker: &Rc<Broker>,
-    lease: Option<Lease>,
+    mut lease: Option<Lease>,
 ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
     let ProduceRequest {
         acks,
@@ -36,6 +39,9 @@ pub(super) fn submit(
         topics,
         partitions,
     } = ProduceRequest::decode(call)?;
+    if let Some(lease) = &mut lease {
+        lease.resize(lease.amount() + (topics.len() + partitions.len()) * ENTRY_BYTES);
+    }
     let numbers: SmallVec<[i32; 4]> = partitions.iter().map(|(number, _)| *number).collect();
     let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
 

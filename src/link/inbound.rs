@@ -168,6 +168,8 @@ impl Inbound {
                 .step(received, || budget.is_contended(), receive)
                 .await?;
         }
+        // Decoding makes a lease grow, so wide requests take their turns.
+        lease.settled().await;
         Ok(Frame {
             bytes: bytes.into(),
             lease,

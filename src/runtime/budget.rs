@@ -47,12 +47,16 @@ impl Budget {
 
     /// Waits for room. A claim above the limit waits until it has the budget to itself.
     pub async fn acquire(self: &Rc<Self>, amount: usize) -> Lease {
-        let fits = || amount.min(self.limit) <= self.available();
-        if !fits() {
-            let _counted = Waiting::new(self);
-            self.released.until(fits).await;
-        }
+        self.until(|| amount.min(self.limit) <= self.available())
+            .await;
         self.take(amount)
+    }
+
+    async fn until(&self, has_room: impl Fn() -> bool) {
+        if !has_room() {
+            let _counted = Waiting::new(self);
+            self.released.until(has_room).await;
+        }
     }
 
     /// Accounts for something that exists already, past the limit if need be.
@@ -97,6 +101,14 @@ impl Lease {
     /// Whether the budget has room for this share to be `amount`.
     pub fn could_resize(&self, amount: usize) -> bool {
         amount <= self.amount + self.budget.available()
+    }
+
+    /// Waits while other shares have grown past the limit.
+    pub async fn settled(&self) {
+        let budget = &self.budget;
+        budget
+            .until(|| budget.used() <= budget.limit.max(self.amount))
+            .await;
     }
 
     /// Changes the share at once, past the limit if need be.

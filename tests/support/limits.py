@@ -10,4 +10,5 @@ def assert_within_budget(leat):
     """
     budget_mib = int(leat.settings["memory"].removesuffix("MiB"))
     debug_bytes = max(0, leat.memory_bytes("RssFile") - 24 * MIB)
-    assert (leat.memory_bytes("VmHWM") - debug_bytes) / MIB <= budget_mib * 1.1 + 32
+    peak_mib = (leat.memory_bytes("VmHWM") - debug_bytes) / MIB
+    assert peak_mib <= budget_mib * 1.1 + 32, f"{peak_mib:.0f} MiB resident"
