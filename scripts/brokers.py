@@ -145,7 +145,10 @@ class Broker(ABC):
             self.process.wait()
 
     def pause(self) -> None:
+        """Returns once every thread has stopped, which the signal alone does not ensure."""
         self._signal(signal.SIGSTOP)
+        if self.running:
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
