@@ -4,9 +4,13 @@ import os
 import time
 from pathlib import Path
 
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+
 from brokers import JVM_PRODUCTION, Kafka, Leat, Settings, leat_binary
 
 TIDY_SECONDS_MAX = 60
+# On one core few threads switch least, but threads that wait for syncs have to be many.
+IO_THREADS, SYNC_IO_THREADS = 2, 8
 
 
 class ReleaseLeat(Leat):
@@ -25,7 +29,7 @@ class TunedKafka(Kafka):
     def __init__(self, directory: Path, core: int, overrides: Settings) -> None:
         settings = {
             "num.network.threads": 1,
-            "num.io.threads": 8,
+            "num.io.threads": IO_THREADS,
             # Let the kernel size the sockets' buffers, as it does Leat's.
             "socket.send.buffer.bytes": -1,
             "socket.receive.buffer.bytes": -1,
@@ -38,6 +42,22 @@ class TunedKafka(Kafka):
             **overrides,
         }
         super().__init__(directory, cores=[core], settings=settings)
+        self._io_threads = int(settings["num.io.threads"])
+
+    def suit(self, syncing: bool) -> None:
+        """Resizes the pool of I/O threads, which Kafka lets halve or double at a step."""
+        wanted = SYNC_IO_THREADS if syncing else int(self.settings["num.io.threads"])
+        while (now := self._io_threads) != wanted:
+            self._io_threads = min(max(wanted, (now + 1) // 2), 2 * now)
+            entry = ConfigEntry(
+                "num.io.threads", str(self._io_threads), incremental_operation=AlterConfigOpType.SET
+            )
+            node = ConfigResource(ConfigResource.Type.BROKER, "1", incremental_configs=[entry])
+            admin = AdminClient({"bootstrap.servers": self.address})
+            # The request goes to that broker, so the client has to learn of it first.
+            admin.list_topics(timeout=TIDY_SECONDS_MAX)
+            admin.incremental_alter_configs([node])[node].result()
+            time.sleep(0.2)
 
     def await_removal(self, topic: str) -> None:
         deadline = time.monotonic() + TIDY_SECONDS_MAX

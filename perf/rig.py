@@ -161,6 +161,7 @@ class Rig:
         if who in (KAFKA, SYNC):
             self._kafka = self._kafka or self._start_kafka()
             self._kafka.resume()
+            self._kafka.suit(syncing=who == SYNC)
             return self._kafka
         self._pause_kafka()
         if self._leat is None:
