@@ -80,7 +80,8 @@ def judge_replicated(result: Result) -> Iterator[Verdict]:
 
 REPLICATED = Row(
     "keyed on three brokers with three replicas, and then steady at half of Kafka's rate. All "
-    "three share one core and one disk, and CPU is their sum.",
+    "three share one core and one disk, and CPU is their sum. Three JVMs warm slowly on one core, "
+    "and a short run may flatter Leat.",
     measure_replicated,
     judge_replicated,
 )

@@ -77,7 +77,8 @@ def judge_keyed(result: Result) -> Iterator[Verdict]:
 KEYED = Row(
     "1 KiB with random keys, 100 producers, 288 partitions, linger 1 ms, 4 consumers, flat out. "
     "Each producer has a buffer of 128 KiB, which keeps batches tiny on both brokers. The deep "
-    "columns give it 4 MiB, so that a broker that falls behind gets larger batches.",
+    "columns give it 4 MiB, so that a broker that falls behind gets larger batches. There the "
+    "consumers lag, more with Leat, so those columns compare little but writing.",
     measure_keyed,
     judge_keyed,
 )

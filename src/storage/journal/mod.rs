@@ -130,8 +130,11 @@ impl Journal {
 
     /// Waits until everything staged so far is durable, and vouched for by a later commit.
     pub async fn sealed(&self) {
+        // A follower's journal may never fall idle, but any later commit vouches as well.
+        let voucher = Sequence(self.open_sequence.get().0 + 1);
+        let is_quiet = || self.is_idle() && self.open.borrow().is_needless();
         self.progress
-            .until(|| self.is_idle() && self.open.borrow().is_needless())
+            .until(|| is_quiet() || self.end.get().next > voucher)
             .await;
     }
 
