@@ -4,7 +4,12 @@ import os
 import time
 from pathlib import Path
 
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import (  # type: ignore[attr-defined]  # public, but not re-exported
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+)
 
 from brokers import JVM_PRODUCTION, Kafka, Leat, Settings, leat_binary
 
