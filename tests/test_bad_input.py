@@ -16,7 +16,7 @@ from support.calls import MIB, Client, fetch_fields, produce_fields, produced
 from support.errors import Error
 from support.limits import assert_within_budget
 from support.schema import uvarint
-from support.wire import api_key, framed, request
+from support.wire import api_key, eventually, framed, request
 
 INT32_MAX = struct.pack(">i", 2**31 - 1)
 EMPTY_ARRAY = struct.pack(">i", 0)
@@ -84,6 +84,7 @@ def test_a_request_that_is_too_old_is_logged_with_its_clients_name(leat):
     with Client(leat, client_id="museum-piece") as client:
         client.send("Fetch", 3)
         assert client.is_closed_by_broker()
+    eventually(lambda: "museum-piece" in leat.log())
     [line] = [line for line in leat.log().splitlines() if "museum-piece" in line]
     assert "Fetch" in line
 

@@ -29,7 +29,9 @@ impl Store {
     pub fn reserve_space(&self, bytes: usize) -> Option<Charge> {
         let space = &self.space;
         // A large append needs new blocks at once, and a reading costs little beside its write.
+        // A journal without a spare file may be waiting for them already.
         if bytes >= self.limits.large_append_bytes
+            || !self.journal.has_spare_file()
             || space.allowance_bytes.get() < bytes as u64
             || self.env.clock.now() >= space.stale_at.get()
         {

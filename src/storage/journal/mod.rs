@@ -108,6 +108,10 @@ impl Journal {
         self.open_sequence.get()
     }
 
+    pub fn has_spare_file(&self) -> bool {
+        self.files.has_spare()
+    }
+
     pub fn staged_bytes(&self) -> usize {
         self.open.borrow().len()
     }

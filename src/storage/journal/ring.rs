@@ -123,6 +123,10 @@ impl FileRing {
         Ok(current)
     }
 
+    pub fn has_spare(&self) -> bool {
+        self.spare.borrow().is_some()
+    }
+
     pub fn release_before(&self, number: u64) {
         self.needed_from.set(number);
     }
