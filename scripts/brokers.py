@@ -10,6 +10,7 @@ Run as a program, it serves a throwaway Kafka until interrupted.
 
 import base64
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -182,9 +183,22 @@ class Leat(Broker):
     name = "leat"
     ready_line = "listening on "
     binary = leat_binary()
+    http_port = 0
+
+    @property
+    def http_address(self) -> str:
+        """Where it serves HTTP. Once that has been asked, it keeps the port across restarts."""
+        if found := re.search(r"serving HTTP at \S+:(\d+)", self.log()):
+            self.http_port = int(found[1])
+        return f"{self.host}:{self.http_port}"
+
+    @property
+    def http_url(self) -> str:
+        return f"http://{self.http_address}"
 
     def command(self) -> list[str]:
-        flags = {"data-dir": self.data_dir, "listen": self.address, **self.settings}
+        addresses = {"listen": self.address, "http-listen": f"{self.host}:{self.http_port}"}
+        flags = {"data-dir": self.data_dir, **addresses, **self.settings}
         options = [f"--{k}" if v == "" else f"--{k}={v}" for k, v in flags.items()]
         return [str(self.binary), "serve", *options]
 

@@ -12,6 +12,8 @@ pub mod error;
 #[cfg(feature = "server")]
 pub mod groups;
 #[cfg(feature = "server")]
+pub mod http;
+#[cfg(feature = "server")]
 pub mod kafka;
 #[cfg(feature = "server")]
 pub mod link;

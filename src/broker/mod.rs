@@ -78,6 +78,8 @@ pub struct Broker {
     coordinators: coordinator::Coordinators,
     /// Only on the shard that owns the metadata group.
     control: OnceCell<control::Control>,
+    /// From the moment that it is told to stop, while it still hands over what it leads.
+    leaving: Cell<bool>,
     stopping: Cell<bool>,
 }
 
@@ -104,6 +106,7 @@ impl Broker {
             partitions: Default::default(),
             coordinators: Default::default(),
             control: OnceCell::new(),
+            leaving: Cell::new(false),
             stopping: Cell::new(false),
         });
         broker.make_current();
@@ -143,8 +146,19 @@ impl Broker {
         self.runtime.env.spawn(task);
     }
 
+    /// Why a broker that has started should not be counted on now, if it should not.
+    pub fn check_ready(&self) -> Result<(), &'static str> {
+        if self.leaving.get() {
+            return Err("the broker is stopping");
+        }
+        let controller = self.directory().leader(crate::cluster::METADATA_GROUP);
+        let cause = "no controller is known: this broker cannot reach a majority of its voters";
+        controller.map(drop).ok_or(cause)
+    }
+
     /// Hands over what it leads, turns new writes away, finishes those under way, and checkpoints this shard.
     pub async fn stop(&self) -> Result<(), StorageError> {
+        self.leaving.set(true);
         if self.catalog().roster().members().len() > 1 {
             self.clock()
                 .timeout(HAND_OVER_PATIENCE, self.host.hand_over_all())

@@ -11,7 +11,7 @@ use tracing::Level;
 
 use super::group_flags::GroupFlags;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
-use crate::server::{self, Settings, ZeroCopy};
+use crate::server::{self, HttpListen, Settings, ZeroCopy};
 
 /// The size of the kernel's CPU sets, as the C library sees them.
 const CORES_MAX: usize = 1024;
@@ -45,6 +45,10 @@ pub struct Args {
     /// The address that clients are told to connect to [default: that of --listen]
     #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
     advertise: Option<(String, u16)>,
+
+    /// The address for metrics, health checks and schemas, or off [default: 127.0.0.1:8081, if free]
+    #[arg(long, env = "LEAT_HTTP_LISTEN", value_name = "HOST:PORT", value_parser = http_listen)]
+    http_listen: Option<HttpListen>,
 
     /// Listen beyond loopback, where anyone who reaches the port may do anything
     #[arg(
@@ -177,6 +181,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         data_dir: std::path::absolute(args.data_dir)?,
         listen: args.listen,
         advertise: args.advertise,
+        http_listen: args.http_listen.unwrap_or(HttpListen::IfFree),
         cores: args.cores.map(|cores| cores.0),
         shards: args.shards.map(usize::from),
         memory_bytes: args.memory,
@@ -204,6 +209,13 @@ fn listen_address(text: &str) -> Result<SocketAddr, String> {
     addresses
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or_else(|| cure("the host has no address".into()))
+}
+
+fn http_listen(text: &str) -> Result<HttpListen, String> {
+    match text {
+        "off" => Ok(HttpListen::Off),
+        _ => listen_address(text).map(HttpListen::At),
+    }
 }
 
 fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {

@@ -1,7 +1,7 @@
 //! The listening socket: claimed at once, and opened only when the broker is ready.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
@@ -10,14 +10,28 @@ use super::{ServeError, Settings};
 use crate::peer;
 
 const BACKLOG: i32 = 4096;
+const HTTP_PORT: u16 = 8081;
+
+#[derive(Clone, Copy, Debug)]
+pub enum HttpListen {
+    /// The usual port on loopback, unless another program has it, such as a second broker.
+    IfFree,
+    At(SocketAddr),
+    Off,
+}
 
 pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
-    let address = settings.listen;
-    if address.ip().to_canonical().is_loopback() || settings.allow_anonymous {
+    let http = match settings.http_listen {
+        HttpListen::At(address) => Some(address),
+        HttpListen::IfFree | HttpListen::Off => None,
+    };
+    let mut addresses = [settings.listen].into_iter().chain(http);
+    let exposed = addresses.find(|address| !address.ip().to_canonical().is_loopback());
+    let Some(address) = exposed.filter(|_| !settings.allow_anonymous) else {
         return Ok(());
-    }
+    };
     Err(ServeError::new(format!(
-        "anyone who can reach {address} could read and write every topic: listen on loopback, or accept that with --allow-anonymous"
+        "anyone who can reach {address} could use this broker without a password: listen on loopback, or accept that with --allow-anonymous"
     )))
 }
 
@@ -39,6 +53,21 @@ pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, Ser
     }
 }
 
+/// It listens at once, so that probes are answered while the broker recovers.
+pub fn bind_for_http(choice: HttpListen) -> Result<Option<(SocketAddr, TcpListener)>, ServeError> {
+    let open = |address| {
+        let listener = Listener::bind(address, "--http-listen")?;
+        Ok((listener.address(), listener.listen()?))
+    };
+    match choice {
+        HttpListen::Off => Ok(None),
+        HttpListen::At(address) => open(address).map(Some),
+        HttpListen::IfFree => Ok(open((Ipv4Addr::LOCALHOST, HTTP_PORT).into())
+            .inspect_err(|error| tracing::warn!("this broker serves no HTTP, since {error}"))
+            .ok()),
+    }
+}
+
 /// The address that others are told to use. A wildcard is none, so the host's name stands in.
 pub fn advertised(bound: SocketAddr, chosen: Option<(String, u16)>) -> (String, u16) {
     let host = match bound.ip() {
@@ -54,10 +83,12 @@ pub fn advertised(bound: SocketAddr, chosen: Option<(String, u16)>) -> (String, 
 pub struct Listener {
     fd: OwnedFd,
     address: SocketAddr,
+    /// The flag that chose the address.
+    flag: &'static str,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr) -> Result<Self, ServeError> {
+    pub fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, ServeError> {
         let bind = || {
             let family = if address.is_ipv4() {
                 AddressFamily::INET
@@ -73,9 +104,10 @@ impl Listener {
             Ok(Self {
                 address: net::getsockname(&fd)?.try_into()?,
                 fd,
+                flag,
             })
         };
-        bind().map_err(|error: rustix::io::Errno| cannot_listen(address, error.into()))
+        bind().map_err(|error: rustix::io::Errno| cannot_listen(address, flag, error.into()))
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -84,16 +116,16 @@ impl Listener {
 
     pub fn listen(self) -> Result<TcpListener, ServeError> {
         net::listen(&self.fd, BACKLOG)
-            .map_err(|error| cannot_listen(self.address, error.into()))?;
+            .map_err(|error| cannot_listen(self.address, self.flag, error.into()))?;
         Ok(self.fd.into())
     }
 }
 
-fn cannot_listen(address: SocketAddr, error: io::Error) -> ServeError {
+fn cannot_listen(address: SocketAddr, flag: &str, error: io::Error) -> ServeError {
     ServeError::new(match error.kind() {
         io::ErrorKind::AddrInUse => {
-            format!("{address} is in use: stop what listens there, or give another --listen")
+            format!("{address} is in use: stop what listens there, or give another {flag}")
         }
-        _ => format!("cannot listen on {address} ({error}): give another --listen"),
+        _ => format!("cannot listen on {address} ({error}): give another {flag}"),
     })
 }

@@ -7,8 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{ServeError, Settings};
-use crate::link;
 use crate::runtime::check_io_uring;
+use crate::{http, link};
 
 const SHARD_MEMORY_BYTES_MIN: u64 = 32 << 20;
 /// Rings, journals, and files in the middle of being opened or replaced.
@@ -21,6 +21,7 @@ pub struct Resources {
     pub shard_memory_bytes: usize,
     pub shard_open_files: usize,
     pub connections_max: usize,
+    pub http_connections_max: usize,
 }
 
 impl Resources {
@@ -53,11 +54,13 @@ impl Resources {
         let for_clients = descriptors.checked_sub(fixed).filter(|left| *left > 0).ok_or_else(|| {
             ServeError::new(format!("{descriptors} open files are too few for {} shards: raise the limit (ulimit -n), or give fewer --shards", cores.len()))
         })?;
+        let http_connections_max = (for_clients / 8).clamp(1, http::CONNECTIONS_MAX);
         Ok(Self {
             cores,
+            http_connections_max,
             shard_memory_bytes: shard_memory_bytes as usize,
             shard_open_files,
-            connections_max: for_clients
+            connections_max: (for_clients - http_connections_max)
                 .min((memory_bytes as usize / 16 + (8 << 20)) / CONNECTION_BYTES),
         })
     }

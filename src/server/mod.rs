@@ -13,10 +13,12 @@ use std::sync::{Arc, mpsc};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+pub use self::listener::HttpListen;
 use self::listener::Listener;
 use self::machine::Resources;
 use self::shards::Shards;
 use crate::broker::Options;
+use crate::http;
 pub use crate::runtime::ZeroCopy;
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,7 @@ pub struct Settings {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
     pub advertise: Option<(String, u16)>,
+    pub http_listen: HttpListen,
     pub cores: Option<Vec<usize>>,
     pub shards: Option<usize>,
     pub memory_bytes: Option<u64>,
@@ -75,8 +78,16 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     listener::check_exposure(&settings)?;
     let resources = Resources::survey(&settings)?;
     let lock = data_dir::claim(&settings.data_dir)?;
-    let listener = Listener::bind(settings.listen)?;
+    let listener = Listener::bind(settings.listen, "--listen")?;
     let peers = listener::bind_for_peers(&settings)?;
+    let http_shards = http::Shards::default();
+    let mut http_address = None;
+    if let Some((address, listener)) = listener::bind_for_http(settings.http_listen)? {
+        let connections_max = resources.http_connections_max;
+        http::start(listener, http_shards.clone(), connections_max)
+            .map_err(|error| ServeError::new(format!("cannot serve HTTP: {error}")))?;
+        http_address = Some(address);
+    }
     let (advertised_host, advertised_port) =
         listener::advertised(listener.address(), settings.advertise);
     let peer_address = peers.as_ref().map(|it| {
@@ -103,6 +114,15 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         groups: settings.groups,
         shard_memory_bytes: resources.shard_memory_bytes,
     });
+    let mut announce_http = || {
+        http_address
+            .take()
+            .inspect(|address| tracing::info!("serving HTTP at {address}"));
+    };
+    // One with peers may wait long for them. One that is alone and cannot start says only why.
+    if peers.is_some() {
+        announce_http();
+    }
     let shards = Shards::start(&resources, options, lock, peers, &events)?;
     match next_event.recv().expect("a sender is held here") {
         Event::Failed(error) => return Err(error),
@@ -116,6 +136,8 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         shards.mailboxes(),
         resources.connections_max,
     );
+    announce_http();
+    http_shards.open(shards.mailboxes());
     let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);
     tracing::info!("listening on {address} with {count} shards of {memory_mib} MiB");
 
