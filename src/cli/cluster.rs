@@ -5,10 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{Subcommand, value_parser};
 
-use super::administer::administer;
 use super::connect::BrokerArgs;
 use super::output::{cell, counted, print_json, print_line, print_table};
-use crate::client::Broker;
+use crate::client::{Broker, Destination};
 use crate::cluster::{AdminRequest, BrokerStatus, ClusterStatus};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -56,7 +55,9 @@ struct Node {
 
 pub fn run(args: Args) -> Result<()> {
     args.broker.run(async |client| {
-        let ask = async |request| administer(&client, request, args.broker.timeout).await;
+        let ask = async |request: AdminRequest| {
+            anyhow::Ok(client.ask_privately(Destination::Any, request).await?)
+        };
         match args.action {
             Action::Status { json: true } => print_json(&ask(AdminRequest::Status).await?),
             Action::Status { json: false } => print_status(ask(AdminRequest::Status).await?),

@@ -1,6 +1,5 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
-mod administer;
 mod bench;
 mod cluster;
 mod config_file;

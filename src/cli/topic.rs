@@ -1,16 +1,13 @@
 //! `leat topic`: creates, lists, describes, alters and deletes topics.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand, value_parser};
 use serde::Serialize;
 
-use super::administer::administer;
 use super::connect::BrokerArgs;
 use super::output::{cell, counted, print_json, print_line, print_table};
 use super::values;
-use crate::client::{Client, NewTopic, OffsetAt, Topic};
+use crate::client::{Client, Destination, NewTopic, OffsetAt, Topic};
 use crate::cluster::AdminRequest;
 use crate::error::ErrorCode;
 use crate::record::Offset;
@@ -110,7 +107,7 @@ pub fn run(args: Args) -> Result<()> {
         Action::Create(create) => create.run(&client).await,
         Action::List { json } => list(&client, json).await,
         Action::Describe(describe) => describe.run(&client).await,
-        Action::Alter(alter) => alter.run(&client, args.broker.timeout).await,
+        Action::Alter(alter) => alter.run(&client).await,
         Action::Delete { topics, if_exists } => delete(&client, &topics, if_exists).await,
     })
 }
@@ -133,7 +130,7 @@ impl Create {
 }
 
 impl Alter {
-    async fn run(self, client: &Client, patience: Duration) -> Result<()> {
+    async fn run(self, client: &Client) -> Result<()> {
         let topic = &self.topic;
         let set = self
             .set
@@ -155,7 +152,8 @@ impl Alter {
                 topic: topic.clone(),
                 factor,
             };
-            administer(client, request, patience)
+            client
+                .ask_privately(Destination::Any, request)
                 .await
                 .with_context(|| format!("cannot change the replicas of {topic}"))?;
             print_line(&format!(

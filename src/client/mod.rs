@@ -32,6 +32,8 @@ mod kafka;
 mod metadata;
 mod native;
 mod offsets;
+#[cfg(feature = "cli")]
+mod private;
 mod producer;
 mod request;
 mod retry;

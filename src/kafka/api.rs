@@ -8,9 +8,10 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use super::codec::{Call, Close, decode};
-use super::{Session, administer, describe_configs, fetch, produce};
+use super::private::PrivateApi;
+use super::{Session, describe_configs, fetch, produce};
 
-/// ApiVersions advertises exactly these, and the private one.
+/// ApiVersions advertises exactly these, and the private ones.
 pub(super) static APIS: &[Api] = &[
     produce::API,
     fetch::API,
@@ -91,10 +92,8 @@ impl Api {
 
 /// The largest request of this API that may be read, or `None` if the API is not served.
 pub fn frame_bytes_max(api_key: i16) -> Option<usize> {
-    match api_key {
-        administer::KEY => Some(administer::FRAME_BYTES_MAX),
-        _ => Api::find(api_key).map(|api| api.frame_bytes_max),
-    }
+    let public = Api::find(api_key).map(|api| api.frame_bytes_max);
+    public.or_else(|| PrivateApi::find(api_key).map(|api| api.frame_bytes_max))
 }
 
 #[cfg(test)]

@@ -8,9 +8,10 @@ use kafka_protocol::messages::api_versions_response::{
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
+use super::Session;
 use super::api::{APIS, Api, Handler};
 use super::codec::{Call, Close};
-use super::{Session, administer};
+use super::private::{self, PRIVATE_APIS};
 use crate::error::ErrorCode;
 
 impl Handler for ApiVersionsRequest {
@@ -50,11 +51,13 @@ pub(super) fn refuse_version(call: &Call) -> Result<Vec<Bytes>, Close> {
 }
 
 fn all_advertised() -> Vec<ApiVersion> {
-    let private = ApiVersion::default()
-        .with_api_key(administer::KEY)
-        .with_min_version(administer::VERSION)
-        .with_max_version(administer::VERSION);
-    APIS.iter().map(advertised).chain([private]).collect()
+    let private = PRIVATE_APIS.iter().map(|api| {
+        ApiVersion::default()
+            .with_api_key(api.key)
+            .with_min_version(private::VERSION)
+            .with_max_version(private::VERSION)
+    });
+    APIS.iter().map(advertised).chain(private).collect()
 }
 
 fn advertised(api: &Api) -> ApiVersion {

@@ -3,7 +3,7 @@
 //! Each API has a file of its own and a line in the table in [`api`].
 
 mod acls;
-pub mod administer;
+mod administer;
 mod alter_configs;
 pub mod api;
 mod api_versions;
@@ -24,6 +24,7 @@ mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
+pub mod private;
 mod produce;
 mod reassignments;
 mod session;

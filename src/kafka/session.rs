@@ -8,9 +8,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use super::api::Api;
-use super::codec::{Call, Close};
+use super::codec::{Call, Close, Reader};
 use super::fetch_session::FetchSession;
-use super::{administer, api_versions, produce};
+use super::private::PrivateApi;
+use super::{api_versions, produce};
 use crate::broker::Broker;
 use crate::runtime::Lease;
 
@@ -45,8 +46,8 @@ impl Session {
 
     /// Answers a request of any API. The connection must wait for it before asking again.
     pub async fn answer(&self, frame: Bytes) -> Result<Vec<Bytes>, Close> {
-        if frame.starts_with(&administer::KEY.to_be_bytes()) {
-            return administer::answer(&frame, self).await;
+        if let Some(api) = PrivateApi::find(Reader::new(&frame).i16()?) {
+            return (api.serve)(frame, self).await;
         }
         let call = Call::parse(&frame)?;
         let api = Api::find(call.key as i16)

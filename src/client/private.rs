@@ -1,0 +1,90 @@
+//! The calling side of Leat's private APIs: see [`crate::kafka::private`].
+
+use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
+use kafka_protocol::protocol::{
+    Decodable, Encodable, HeaderVersion, Message, Request, VersionRange,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Client, Destination, Error, Result};
+use crate::error::ErrorCode;
+use crate::kafka::private::{Private, Reply, VERSION};
+
+impl Client {
+    /// Keeps asking while, say, the controller is being elected.
+    pub(crate) async fn ask_privately<R: Private>(
+        &self,
+        to: Destination<'_>,
+        request: R,
+    ) -> Result<R::Answer> {
+        let request = Postcard::<R, 1>(request);
+        // The outer result is retried, and the inner one is not.
+        let attempt = || async {
+            let reply = self.ask(to, &request, VERSION).await.map_err(not_leat)?;
+            match reply.0.map_err(refused) {
+                Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => {
+                    Err(error)
+                }
+                answer => Ok(answer),
+            }
+        };
+        self.retry(attempt).await?
+    }
+}
+
+fn refused((code, message): (i16, String)) -> Error {
+    let code = ErrorCode::try_from_code(code);
+    Error::refused(code.unwrap_or(ErrorCode::UnknownServerError), message)
+}
+
+fn not_leat(error: Error) -> Error {
+    match error {
+        Error::Incompatible { address, .. } => {
+            let problem = "is not Leat, or is another release: use its own tools for this";
+            Error::incompatible(&address, problem)
+        }
+        error => error,
+    }
+}
+
+/// A body in postcard's encoding, behind this version of Kafka's header.
+struct Postcard<T, const HEADER_VERSION: i16>(T);
+
+impl<R: Private> Request for Postcard<R, 1> {
+    const KEY: i16 = R::KEY;
+    type Response = Postcard<Reply<R>, 0>;
+}
+
+impl<T, const H: i16> Message for Postcard<T, H> {
+    const VERSIONS: VersionRange = VersionRange {
+        min: VERSION,
+        max: VERSION,
+    };
+    const DEPRECATED_VERSIONS: Option<VersionRange> = None;
+}
+
+impl<T, const H: i16> HeaderVersion for Postcard<T, H> {
+    fn header_version(_: i16) -> i16 {
+        H
+    }
+}
+
+impl<T: Serialize, const H: i16> Encodable for Postcard<T, H> {
+    fn encode<B: ByteBufMut>(&self, buffer: &mut B, _: i16) -> anyhow::Result<()> {
+        buffer.put_slice(&postcard::to_stdvec(&self.0)?);
+        Ok(())
+    }
+
+    fn compute_size(&self, _: i16) -> anyhow::Result<usize> {
+        Ok(postcard::to_stdvec(&self.0)?.len())
+    }
+}
+
+impl<T: DeserializeOwned, const H: i16> Decodable for Postcard<T, H> {
+    fn decode<B: ByteBuf>(buffer: &mut B, _: i16) -> anyhow::Result<Self> {
+        Ok(Self(postcard::from_bytes(
+            &buffer.copy_to_bytes(buffer.remaining()),
+        )?))
+    }
+}
