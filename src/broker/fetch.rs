@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 
-use super::{Broker, Fetched, Target};
+use super::{Broker, Fetched, Isolation, Target};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{self, Offset};
 use crate::runtime::Signal;
@@ -22,6 +22,7 @@ pub struct Read {
     pub target: Target,
     pub offset: Offset,
     pub max_bytes: usize,
+    pub isolation: Isolation,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,20 +79,20 @@ impl Broker {
         let mut room = limits.max_bytes;
         for read in reads {
             let max_bytes = read.max_bytes.min(room);
-            let result = match self.leader(read.target) {
-                Ok(partition) => {
-                    partition
-                        .read(read.offset, max_bytes, total_bytes == 0)
-                        .await
+            let (offset, is_first) = (read.offset, total_bytes == 0);
+            let result = match (self.leader(read.target), read.isolation) {
+                (Ok(it), Isolation::ReadUncommitted) => it.read(offset, max_bytes, is_first).await,
+                (Ok(it), Isolation::ReadCommitted) => {
+                    it.read_committed(offset, max_bytes, is_first).await
                 }
-                Err(refusal) => Err(refusal),
+                (Err(refusal), _) => Err(refusal),
             };
             let bytes = result.as_ref().map_or(0, size_bytes);
             // Once a batch has not fitted, looking for a smaller one could cost a disk read for
             // each partition that is left.
             let is_cut_short = result
                 .as_ref()
-                .is_ok_and(|it| it.next_offset < it.high_watermark);
+                .is_ok_and(|it| it.next_offset < it.readable_end);
             room = if is_cut_short && max_bytes == room {
                 0
             } else {
@@ -153,7 +154,7 @@ fn suffices(results: &Results, limits: FetchLimits) -> bool {
     let is_final = |result: &Result<Fetched, _>| {
         !result
             .as_ref()
-            .is_ok_and(|it| it.next_offset >= it.high_watermark)
+            .is_ok_and(|it| it.next_offset >= it.readable_end)
     };
     results.iter().any(is_final)
         || results.iter().flatten().map(size_bytes).sum::<usize>() >= limits.min_bytes
@@ -189,4 +190,7 @@ fn truncate(fetched: &mut Fetched, from: Offset, mut room: usize) {
             break;
         }
     }
+    fetched
+        .aborted
+        .retain(|it| it.first_offset < fetched.next_offset);
 }

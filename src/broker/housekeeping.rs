@@ -1,6 +1,6 @@
 //! A shard's one periodic round of its partitions, so that none needs a timer of its own.
 //!
-//! The round itself never waits for a log or the disk. What does is left to two chores beside it,
+//! The round itself never waits for a log or the disk. What does is left to chores beside it,
 //! so neither a long compaction nor a partition stuck on a full disk keeps data from expiring.
 
 use std::rc::Rc;
@@ -40,7 +40,7 @@ impl Chore {
 
 impl Broker {
     pub(super) async fn keep_house(self: Rc<Self>) {
-        let (expiry, compaction) = (Chore::default(), Chore::default());
+        let [expiry, compaction, recovery]: [Chore; 3] = Default::default();
         let mut is_current = false;
         for round in 1u64.. {
             self.clock().sleep(ROUND_INTERVAL).await;
@@ -48,7 +48,10 @@ impl Broker {
                 return;
             }
             is_current = self.has_current_settings(is_current).await;
-            let (to_expire, to_compact) = self.make_round(round, is_current).await;
+            let [to_expire, to_compact, to_recover] = self.make_round(round, is_current).await;
+            if !to_recover.is_empty() {
+                recovery.start_if_idle(&self, self.clone().recover_each(to_recover));
+            }
             if !to_expire.is_empty() {
                 expiry.start_if_idle(&self, self.clone().expire_each(to_expire));
             }
@@ -66,9 +69,9 @@ impl Broker {
             || (has_controller && (had_them || self.catch_up().await.is_ok()))
     }
 
-    /// Returns the partitions that have more to expire, and those that are due for compaction.
-    async fn make_round(&self, round: u64, may_delete: bool) -> (Vec<GroupId>, Vec<GroupId>) {
-        let (mut to_expire, mut to_compact) = (Vec::new(), Vec::new());
+    /// Returns the partitions that have more to expire, are due for compaction, and lack aborts.
+    async fn make_round(&self, round: u64, may_delete: bool) -> [Vec<GroupId>; 3] {
+        let (mut to_expire, mut to_compact, mut to_recover) = (Vec::new(), Vec::new(), Vec::new());
         let (hasty, mut producer_count) = (self.memory.producers_are_many(), 0);
         let sweeps = round.is_multiple_of(ROUNDS_PER_PRODUCER_SWEEP)
             || (hasty && round.is_multiple_of(ROUNDS_PER_HASTY_SWEEP));
@@ -87,6 +90,8 @@ impl Broker {
                 {
                     to_compact.push(log.group);
                 }
+                partition.forget_aborts();
+                to_recover.extend(partition.lacks_aborts().then_some(log.group));
                 if sweeps {
                     partition.expire_producers(now_ms, hasty);
                 }
@@ -95,7 +100,7 @@ impl Broker {
             self.clock().next_turn().await;
         }
         self.memory.recount_producers(producer_count);
-        (to_expire, to_compact)
+        [to_expire, to_compact, to_recover]
     }
 
     async fn expire_each(self: Rc<Self>, groups: Vec<GroupId>) {
@@ -125,6 +130,17 @@ impl Broker {
             let outcome = self.store().compact(log, policy, memory_bytes).await;
             if let (Err(cause), Ok(())) = (outcome, log.check_open()) {
                 tracing::warn!("cannot compact {} (log {group}): {cause}", topic.name);
+            }
+        }
+    }
+
+    async fn recover_each(self: Rc<Self>, groups: Vec<GroupId>) {
+        for (topic, partition) in groups.into_iter().filter_map(|it| self.in_service(it)) {
+            if let Err(cause) = partition.recover_aborts().await {
+                tracing::warn!(
+                    "cannot find the aborted transactions of {}: {cause}",
+                    topic.name
+                );
             }
         }
     }

@@ -9,6 +9,7 @@ pub(crate) mod coordinator;
 mod fetch;
 mod groups;
 mod housekeeping;
+mod markers;
 mod memory;
 mod moves;
 mod offsets;
@@ -26,13 +27,14 @@ use std::time::Duration;
 
 pub use admin::{Growth, NewTopic, on_accepted};
 pub use fetch::{FetchLimits, Read};
+pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use moves::Reassignment;
 pub use partitions::Target;
 pub use produce::{Acks, Appended, Produce};
 
 use crate::cluster::{Catalog, Directory};
-pub use crate::partition::{Fetched, Found, OffsetQuery};
+pub use crate::partition::{ActiveProducer, Fetched, Found, Isolation, OffsetQuery};
 use crate::replication::Host;
 use crate::runtime::{Clock, Mailbox, Shard, ZeroCopy};
 use crate::storage::{StorageError, Store};

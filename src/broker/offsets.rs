@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Broker, Found, OffsetQuery, Target};
+use super::{ActiveProducer, Broker, Found, Isolation, OffsetQuery, Target};
 use crate::error::Refusal;
 use crate::partition::Partition;
 use crate::record::{LeaderEpoch, Offset};
@@ -12,9 +12,10 @@ impl Broker {
     pub async fn list_offsets(
         self: &Rc<Self>,
         queries: Vec<(Target, OffsetQuery)>,
+        isolation: Isolation,
     ) -> Vec<Result<Option<Found>, Refusal>> {
-        self.ask_leaders(queries, async |partition, query| {
-            partition.find_offset(query).await
+        self.ask_leaders(queries, async move |partition, query| {
+            partition.find_offset(query, isolation).await
         })
         .await
     }
@@ -27,6 +28,15 @@ impl Broker {
             Ok(partition.epoch_end(epoch))
         })
         .await
+    }
+
+    pub async fn describe_producers(
+        self: &Rc<Self>,
+        targets: Vec<Target>,
+    ) -> Vec<Result<Vec<ActiveProducer>, Refusal>> {
+        let questions = targets.into_iter().map(|target| (target, ())).collect();
+        self.ask_leaders(questions, async |partition, ()| Ok(partition.producers()))
+            .await
     }
 
     /// The size of this broker's replica of each partition, if it has a sound one.

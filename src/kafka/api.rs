@@ -32,6 +32,8 @@ pub(super) static APIS: &[Api] = &[
     Api::of::<CreatePartitionsRequest>(),
     Api::of::<IncrementalAlterConfigsRequest>(),
     Api::of::<DescribeClusterRequest>(),
+    Api::of::<DescribeProducersRequest>(),
+    Api::of::<WriteTxnMarkersRequest>(),
     Api::of::<ElectLeadersRequest>(),
     Api::of::<AlterPartitionReassignmentsRequest>(),
     Api::of::<ListPartitionReassignmentsRequest>(),

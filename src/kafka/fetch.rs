@@ -1,5 +1,6 @@
 //! Fetch: reads the session's partitions, and replies with their batches by reference.
 
+use std::mem::take;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use super::Session;
 use super::api::{Api, CONTROL_FRAME_BYTES_MAX};
 use super::codec::{Call, Close, FetchRequest, Writer};
 use super::fetch_session::FetchSession;
-use super::translate::resolve;
-use crate::broker::{Broker, FetchLimits, Fetched, Read, Target, on_accepted};
+use super::translate::{isolation, resolve};
+use crate::broker::{Broker, FetchLimits, Fetched, Isolation, Read, Target, on_accepted};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
 
@@ -51,7 +52,13 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         }
     };
 
-    let results = read(&connection.broker, &session, limits).await;
+    let results = read(
+        &connection.broker,
+        &session,
+        limits,
+        isolation(read_committed),
+    )
+    .await;
     let rows = news(&mut session, results);
     let mut reply = start_reply(call, 0, session.id, rows.len());
     write_topics(&mut reply, &session, rows, read_committed);
@@ -67,6 +74,7 @@ async fn read(
     broker: &Rc<Broker>,
     session: &FetchSession,
     mut limits: FetchLimits,
+    isolation: Isolation,
 ) -> Vec<Result<Fetched, Refusal>> {
     let catalog = broker.catalog();
     let read_at = |index| {
@@ -76,6 +84,7 @@ async fn read(
             target: Target::new(resolve(&catalog, topic)?, *number, wanted.leader_epoch)?,
             offset: Offset(wanted.offset),
             max_bytes: wanted.max_bytes.max(0) as usize,
+            isolation,
         })
     };
     let reads: Vec<_> = session.order().map(read_at).collect();
@@ -96,11 +105,19 @@ fn news(session: &mut FetchSession, results: Vec<Result<Fetched, Refusal>>) -> V
         if has_records {
             session.first = index + 1;
         }
-        let bounds = fetched.map(|fetched| (fetched.log_start, fetched.high_watermark));
+        let bounds = fetched.map(bounds);
         let reported = std::mem::replace(&mut session.partitions[*index].reported, bounds);
         has_records || bounds.is_none() || bounds != reported
     })
     .collect()
+}
+
+fn bounds(fetched: &Fetched) -> [Offset; 3] {
+    [
+        fetched.log_start,
+        fetched.last_stable,
+        fetched.high_watermark,
+    ]
 }
 
 fn start_reply(call: &Call, error_code: i16, session_id: i32, partitions: usize) -> Writer {
@@ -134,30 +151,31 @@ fn write_partition(
     read_committed: bool,
 ) {
     let version = reply.version();
-    let (error_code, high_watermark, log_start, batches) = match result {
-        Ok(Fetched {
-            high_watermark,
-            log_start,
-            batches,
-            ..
-        }) => (0, high_watermark.0, log_start.0, std::mem::take(batches)),
-        Err(refusal) => (
-            known_to_consumers(refusal.code, version).code(),
-            -1,
-            -1,
-            Vec::new(),
+    let (error_code, [log_start, last_stable, high_watermark], aborted, batches) = match result {
+        Ok(fetched) => (
+            0,
+            bounds(fetched),
+            take(&mut fetched.aborted),
+            take(&mut fetched.batches),
         ),
+        Err(refusal) => {
+            let code = known_to_consumers(refusal.code, version).code();
+            (code, [Offset(-1); 3], Vec::new(), Vec::new())
+        }
     };
-    // With no transactions, everything committed is stable and nothing is aborted.
-    let (last_stable, aborted_count) = (high_watermark, read_committed.then_some(0));
     reply.i32(number);
     reply.i16(error_code);
-    reply.i64(high_watermark);
-    reply.i64(last_stable);
+    reply.i64(high_watermark.0);
+    reply.i64(last_stable.0);
     if version >= 5 {
-        reply.i64(log_start);
+        reply.i64(log_start.0);
     }
-    reply.length(aborted_count);
+    reply.length(read_committed.then_some(aborted.len()));
+    for transaction in aborted {
+        reply.i64(transaction.producer_id);
+        reply.i64(transaction.first_offset.0);
+        reply.end();
+    }
     if version >= 11 {
         let preferred_read_replica = -1;
         reply.i32(preferred_read_replica);

@@ -16,7 +16,7 @@ use crate::runtime::{Budget, Lease};
 /// Bounds what a connection can make the broker remember. Wider fetches get no session.
 const SESSION_PARTITIONS_MAX: usize = 10_000;
 /// What a partition takes in a session, apart from the bytes of its topic's name.
-const POSITION_BYTES: usize = 144;
+const POSITION_BYTES: usize = 152;
 
 #[derive(Debug, Default)]
 pub(super) struct FetchSession {
@@ -32,9 +32,9 @@ pub(super) struct FetchSession {
 #[derive(Debug, Default)]
 pub(super) struct Position {
     pub wanted: Wanted,
-    /// The log start and high watermark that the consumer knows. A partition for which they
-    /// still hold, and which has no records, is left out of the reply.
-    pub reported: Option<(Offset, Offset)>,
+    /// The log start, last stable offset and high watermark that the consumer knows. A partition
+    /// for which they still hold, and which has no records, is left out of the reply.
+    pub reported: Option<[Offset; 3]>,
 }
 
 impl FetchSession {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::Session;
 use super::api::Handler;
 use super::codec::Call;
-use super::translate::{error_code, invalid_request};
+use super::translate::{error_code, invalid_request, isolation};
 use crate::broker::{OffsetQuery, Target, on_accepted};
 use crate::error::{ErrorCode, Refusal};
 
@@ -38,7 +38,10 @@ impl Handler for ListOffsetsRequest {
                 *ask = Err(invalid_request("a partition is named twice"));
             }
         }
-        let results = on_accepted(asks, async |asks| session.broker.list_offsets(asks).await);
+        let isolation = isolation(self.isolation_level == 1);
+        let results = on_accepted(asks, async |asks| {
+            session.broker.list_offsets(asks, isolation).await
+        });
         let mut results = results.await.into_iter();
 
         let topics = self.topics.into_iter().map(|topic| {

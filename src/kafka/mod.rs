@@ -16,6 +16,7 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_producers;
 mod elect_leaders;
 mod fetch;
 mod fetch_session;
@@ -29,6 +30,7 @@ mod produce;
 mod reassignments;
 mod session;
 mod translate;
+mod write_txn_markers;
 
 pub use api::frame_bytes_max;
 pub use codec::Close;

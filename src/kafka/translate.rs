@@ -8,7 +8,7 @@ use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::codec::TopicRef;
-use crate::broker::Target;
+use crate::broker::{Isolation, Target};
 use crate::cluster::{Catalog, NodeId, Topic};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -48,6 +48,13 @@ pub fn resolve<'a>(catalog: &'a Catalog, topic: &TopicRef) -> Result<&'a Arc<Top
     match topic {
         TopicRef::Name(name) => catalog.require(name),
         TopicRef::Id(id) => catalog.require_id(*id),
+    }
+}
+
+pub fn isolation(read_committed: bool) -> Isolation {
+    match read_committed {
+        true => Isolation::ReadCommitted,
+        false => Isolation::ReadUncommitted,
     }
 }
 

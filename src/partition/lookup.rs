@@ -1,6 +1,6 @@
 //! Finding offsets: the ends of the log, by time, and by leader epoch.
 
-use super::Partition;
+use super::{Isolation, Partition};
 use crate::error::Refusal;
 use crate::record::{self, LeaderEpoch, NO_TIMESTAMP, Offset};
 use crate::storage::Cursor;
@@ -23,14 +23,18 @@ pub struct Found {
 }
 
 impl Partition {
-    pub async fn find_offset(&self, query: OffsetQuery) -> Result<Option<Found>, Refusal> {
-        let (start, end) = (self.log_start(), self.high_watermark());
+    pub async fn find_offset(
+        &self,
+        query: OffsetQuery,
+        isolation: Isolation,
+    ) -> Result<Option<Found>, Refusal> {
+        let (start, end) = (self.log_start(), self.end(isolation));
         let found = match query {
             OffsetQuery::Earliest => Some((start, NO_TIMESTAMP)),
             OffsetQuery::Latest => Some((end, NO_TIMESTAMP)),
-            OffsetQuery::Time(timestamp) => self.first_at_or_after(timestamp).await?,
+            OffsetQuery::Time(timestamp) => self.first_at_or_after(timestamp, end).await?,
             OffsetQuery::MaxTimestamp => match self.replica.log.max_timestamp(start..end) {
-                Some(timestamp) => self.first_at_or_after(timestamp).await?,
+                Some(timestamp) => self.first_at_or_after(timestamp, end).await?,
                 None => None,
             },
         };
@@ -47,8 +51,12 @@ impl Partition {
         applied.epochs.end_of(epoch, applied.end)
     }
 
-    async fn first_at_or_after(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, Refusal> {
-        let (store, log, end) = (&self.store, &self.replica.log, self.high_watermark());
+    async fn first_at_or_after(
+        &self,
+        timestamp: i64,
+        end: Offset,
+    ) -> Result<Option<(Offset, i64)>, Refusal> {
+        let (store, log) = (&self.store, &self.replica.log);
         let mut from = self.log_start();
         loop {
             let candidate = store.seek_time(log, timestamp, from).await?;

@@ -1,24 +1,35 @@
-//! One partition: its offsets, its producers, and the readers that wait for it.
+//! One partition: its offsets, its producers, their transactions, and the readers that wait for it.
 //!
 //! It belongs to one shard. Readers see applied entries only, so whatever they see is committed.
 
+mod aborts;
+mod committed;
+mod enrolment;
 mod epochs;
 mod lookup;
+mod markers;
 mod producers;
+mod proposed;
 mod state;
+mod transactions;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Weak;
 
 use bytes::Bytes;
 
+pub use committed::Isolation;
 pub use lookup::{Found, OffsetQuery};
+pub use markers::ActiveProducer;
 
-use self::producers::{InFlight, Sent, TurnedAway, Verdict};
+use self::enrolment::Gates;
+use self::producers::{Sent, TurnedAway, Verdict};
+use self::proposed::Proposed;
 use self::state::{Command, State};
 use crate::error::{ErrorCode, Refusal};
-use crate::record::{Header, LeaderEpoch, Offset};
+use crate::record::{Aborted, HEADER_BYTES, Header, LeaderEpoch, Offset};
 use crate::replication::{Host, Priority, Replica, Ticket};
 use crate::runtime::Signal;
 use crate::storage::{Cursor, Log, Payload, Retention, StorageError, Store};
@@ -28,14 +39,7 @@ pub struct Partition {
     store: Rc<Store>,
     proposed: RefCell<Proposed>,
     turned_away: RefCell<TurnedAway>,
-}
-
-/// What a leader knows ahead of the commit. It counts for one term only.
-#[derive(Default)]
-struct Proposed {
-    term: u64,
-    end: Offset,
-    producers: InFlight,
+    gates: RefCell<Gates>,
 }
 
 /// A batch whose answer holds once the ticket is committed.
@@ -50,17 +54,27 @@ pub struct Fetched {
     pub batches: Vec<Bytes>,
     /// Where the next read starts.
     pub next_offset: Offset,
+    /// Where it would have stopped, but for its size.
+    pub readable_end: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub log_start: Offset,
+    /// Only in a committed read: the aborted transactions among the batches, earliest first.
+    pub aborted: Vec<Aborted>,
 }
 
 impl Partition {
     pub fn open(host: &Rc<Host>, log: Rc<Log>) -> Result<Self, StorageError> {
+        let replica = Replica::open(host, log, Priority::Normal, State::default())?;
+        replica
+            .log
+            .attach_outcomes(Rc::<Replica<State>>::downgrade(&replica));
         Ok(Self {
-            replica: Replica::open(host, log, Priority::Normal, State::default())?,
+            replica,
             store: host.store.clone(),
             proposed: RefCell::default(),
             turned_away: RefCell::default(),
+            gates: RefCell::default(),
         })
     }
 
@@ -112,23 +126,9 @@ impl Partition {
     /// Proposes a checked batch. An error means that it was not stored.
     /// A repeat of a recent batch is not stored again, and gets the original's offset.
     pub fn append(&self, batch: Bytes) -> Result<Proposal, Refusal> {
-        let term = self.replica.check_leading()?;
-        let mut proposed = self.proposed.borrow_mut();
-        if proposed.term != term {
-            *proposed = Proposed {
-                term,
-                end: self.high_watermark(),
-                ..Proposed::default()
-            };
-        }
-        let (header, offset) = (
-            Header::parse(&batch).expect("a checked batch"),
-            proposed.end,
-        );
-        let (count, sent) = (header.offset_count(), Sent::new(header, offset));
-        let verdict = proposed
-            .producers
-            .judge(&self.replica.machine.borrow().applied.producers, sent);
+        let mut proposed = self.proposed()?;
+        let header = Header::parse(&batch).expect("a checked batch");
+        let verdict = proposed.judge(&self.replica.machine.borrow().applied, header);
         match verdict {
             Ok(Verdict::New) => {}
             Ok(Verdict::Repeat(offset)) => {
@@ -146,11 +146,11 @@ impl Partition {
                 });
             }
         }
-        let ticket = self.replica.propose(Payload::Batch(batch))?;
-        let applied = &self.replica.machine.borrow().applied;
-        proposed.end = offset + count;
-        proposed.producers.prune(applied.end);
-        proposed.producers.note(&applied.producers, sent);
+        // A copy of the header spares sharing the batch, which can take an allocation.
+        let front: [u8; HEADER_BYTES] = *batch.first_chunk().expect("a checked batch");
+        let (offset, ticket) = (proposed.end, self.replica.propose(Payload::Batch(batch))?);
+        let header = Header::parse(&front).expect("a checked batch");
+        proposed.note(&self.replica.machine.borrow().applied, header, None);
         Ok(Proposal {
             answer: Ok(offset),
             ticket,
@@ -170,13 +170,24 @@ impl Partition {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Fetched, Refusal> {
-        let (log, high_watermark) = (&self.replica.log, self.high_watermark());
+        self.read_range(offset..self.high_watermark(), max_bytes, at_least_one)
+            .await
+    }
+
+    async fn read_range(
+        &self,
+        Range { start: offset, end }: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Fetched, Refusal> {
+        let log = &self.replica.log;
+        let (high_watermark, last_stable) = (self.high_watermark(), self.last_stable());
         let in_range = || match (self.log_start()..=high_watermark).contains(&offset) {
             true => Ok(()),
             false => Err(out_of_range(offset)),
         };
         in_range()?;
-        let mut cursor = Cursor::new(offset..high_watermark, max_bytes, at_least_one);
+        let mut cursor = Cursor::new(offset..end, max_bytes, at_least_one);
         if !cursor.is_done() {
             self.store.read_cached(log, &mut cursor);
         }
@@ -188,8 +199,11 @@ impl Partition {
         Ok(Fetched {
             batches: cursor.batches,
             next_offset: cursor.offset,
+            readable_end: end,
             high_watermark,
+            last_stable,
             log_start: self.log_start(),
+            aborted: Vec::new(),
         })
     }
 
@@ -220,29 +234,37 @@ impl Partition {
         }
     }
 
+    /// A transactional producer takes more memory, and counts twice.
     pub fn producer_count(&self) -> usize {
-        self.replica.machine.borrow().applied.producers.count()
+        let applied = &self.replica.machine.borrow().applied;
+        applied.producers.count() + applied.transactions.transactor_count()
     }
 
-    /// Forgets producers that have been silent for a day or, if `hasty`, for some minutes.
-    /// Call it now and then.
+    /// Forgets producers that have been silent for a day or, if `hasty`, for some minutes,
+    /// unless they have a transaction open. Call it now and then.
     pub fn expire_producers(&self, now_ms: i64, hasty: bool) {
         self.proposed
             .borrow_mut()
-            .producers
             .retain_in_flight(self.high_watermark());
-        self.replica
-            .machine
-            .borrow_mut()
-            .applied
-            .producers
-            .expire(now_ms, hasty);
+        let applied = &mut self.replica.machine.borrow_mut().applied;
+        let (producers, transactions) = (&mut applied.producers, &mut applied.transactions);
+        producers.expire(now_ms, hasty, |id| transactions.is_open(id));
+        transactions.retain(|id| producers.contains(id));
     }
 
     /// Lets go of everyone who waits, after the log has been deleted.
     pub fn dismiss_waiters(&self) {
         self.replica.wake_waiters();
         self.replica.machine.borrow_mut().watchers.raise();
+    }
+
+    /// What has been proposed in this term, if this replica leads.
+    fn proposed(&self) -> Result<RefMut<'_, Proposed>, Refusal> {
+        let (term, mut proposed) = (self.replica.check_leading()?, self.proposed.borrow_mut());
+        if proposed.term != term {
+            *proposed = Proposed::new(term, self.high_watermark());
+        }
+        Ok(proposed)
     }
 }
 

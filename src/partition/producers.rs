@@ -25,6 +25,7 @@ pub struct Sent {
     /// Negative without idempotence.
     producer_id: i64,
     epoch: i16,
+    /// A marker has no sequences, so the batch after it in a new epoch is due to have 0.
     batch: Batch,
 }
 
@@ -63,7 +64,10 @@ impl Producer {
     fn after(known: Option<Self>, sent: Sent) -> Self {
         let mut batches = [sent.batch; BATCHES_REMEMBERED];
         if let Some(known) = known.filter(|known| known.epoch == sent.epoch) {
-            batches[1..].copy_from_slice(&known.batches[..BATCHES_REMEMBERED - 1]);
+            match sent.batch.first_sequence {
+                ..0 => batches = known.batches,
+                _ => batches[1..].copy_from_slice(&known.batches[..BATCHES_REMEMBERED - 1]),
+            }
         }
         Self {
             epoch: sent.epoch,
@@ -157,10 +161,19 @@ impl Producers {
         self.0.len()
     }
 
-    pub fn expire(&mut self, now_ms: i64, hasty: bool) {
+    pub fn contains(&self, id: i64) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    /// Each producer's id, epoch and last sequence.
+    pub fn positions(&self) -> impl Iterator<Item = (i64, i16, i32)> {
+        (self.0.iter()).map(|(&id, it)| (id, it.epoch, it.batches[0].last_sequence))
+    }
+
+    pub fn expire(&mut self, now_ms: i64, hasty: bool, is_spared: impl Fn(i64) -> bool) {
         let life_ms = if hasty { HASTY_EXPIRY_MS } else { EXPIRY_MS };
-        self.0.retain(|_, producer| {
-            now_ms - *producer.silent_since_ms.get_or_insert(now_ms) < life_ms
+        self.0.retain(|&id, producer| {
+            now_ms - *producer.silent_since_ms.get_or_insert(now_ms) < life_ms || is_spared(id)
         });
         self.0.shrink_to(2 * self.0.len());
     }
@@ -176,6 +189,10 @@ impl InFlight {
     /// Whether the batch is from an idempotent producer of which nothing is known.
     pub fn is_newcomer(&self, committed: &Producers, sent: Sent) -> bool {
         sent.producer_id >= 0 && self.latest(committed, sent.producer_id).is_none()
+    }
+
+    pub fn epoch(&self, committed: &Producers, id: i64) -> Option<i16> {
+        self.latest(committed, id).map(|known| known.epoch)
     }
 
     /// An unknown producer may start at any sequence.
@@ -237,8 +254,8 @@ mod tests {
         ] {
             let mut producers = Producers::default();
             producers.note(sent(7, 0, 0));
-            producers.expire(0, hasty);
-            producers.expire(silent_ms, hasty);
+            producers.expire(0, hasty, |_| false);
+            producers.expire(silent_ms, hasty, |_| false);
             assert_eq!(producers.count(), count, "silent for {silent_ms} ms");
         }
     }

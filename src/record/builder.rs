@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::header::{MAGIC, at, seal, set};
+use super::header::{MAGIC, TRANSACTIONAL_FLAG, at, seal, set};
 use super::layout::{nullable_bytes, put_nullable, put_varint, varint_bytes};
 use super::{Compression, HEADER_BYTES, LeaderEpoch, NO_TIMESTAMP, Offset, RecordHeader, stamp};
 
@@ -35,7 +35,8 @@ pub struct BatchBuilder {
     /// Room for the header, then the records so far.
     bytes: Vec<u8>,
     record_count: i32,
-    base_timestamp: i64,
+    /// The first record's, unless one was given.
+    base_timestamp: Option<i64>,
     max_timestamp: i64,
 }
 
@@ -55,8 +56,15 @@ impl BatchBuilder {
         Self {
             bytes: after_blank_header(bytes),
             record_count: 0,
-            base_timestamp: NO_TIMESTAMP,
+            base_timestamp: None,
             max_timestamp: NO_TIMESTAMP,
+        }
+    }
+
+    pub(super) fn timed_from(base_timestamp: i64) -> Self {
+        Self {
+            base_timestamp: Some(base_timestamp),
+            ..Self::new()
         }
     }
 
@@ -98,10 +106,8 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[RecordHeader<'_>],
     ) -> bool {
-        if self.is_empty() {
-            self.base_timestamp = timestamp;
-        }
-        let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
+        let base_timestamp = self.base_timestamp.unwrap_or(timestamp);
+        let timestamp_delta = timestamp.wrapping_sub(base_timestamp);
         let offset_delta = i64::from(self.record_count);
         let header_bytes = headers
             .iter()
@@ -132,6 +138,7 @@ impl BatchBuilder {
             put_nullable(out, header.value);
         }
         self.record_count += 1;
+        self.base_timestamp = Some(base_timestamp);
         self.max_timestamp = self.max_timestamp.max(timestamp);
         true
     }
@@ -141,6 +148,20 @@ impl BatchBuilder {
     /// # Panics
     /// If the batch has outgrown the format's limit of 2 GiB.
     pub fn finish(self, compression: Compression, sequence: Sequence) -> Bytes {
+        self.finish_with(0, compression, sequence)
+    }
+
+    /// Like [`finish`](Self::finish), for a batch that belongs to its producer's transaction.
+    pub fn finish_in_transaction(self, compression: Compression, sequence: Sequence) -> Bytes {
+        self.finish_with(TRANSACTIONAL_FLAG, compression, sequence)
+    }
+
+    pub(super) fn finish_with(
+        self,
+        flags: u16,
+        compression: Compression,
+        sequence: Sequence,
+    ) -> Bytes {
         let mut bytes = self.bytes;
         if compression != Compression::None {
             let mut packed = after_blank_header(bytes.len() / 2);
@@ -153,13 +174,18 @@ impl BatchBuilder {
         stamp(batch, Offset(0), LeaderEpoch(-1));
         set(batch, at::LENGTH, length.to_be_bytes());
         set(batch, at::MAGIC, [MAGIC]);
-        set(batch, at::ATTRIBUTES, (compression as u16).to_be_bytes());
+        set(
+            batch,
+            at::ATTRIBUTES,
+            (flags | compression as u16).to_be_bytes(),
+        );
         set(
             batch,
             at::LAST_OFFSET_DELTA,
             last_offset_delta.to_be_bytes(),
         );
-        set(batch, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
+        let base_timestamp = self.base_timestamp.unwrap_or(NO_TIMESTAMP);
+        set(batch, at::BASE_TIMESTAMP, base_timestamp.to_be_bytes());
         set(batch, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         set(batch, at::RECORD_COUNT, self.record_count.to_be_bytes());
         sequence.write(batch);

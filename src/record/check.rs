@@ -87,6 +87,11 @@ fn check_header(header: Header<'_>) -> Result<(), Refusal> {
         Err(invalid("only a broker may write a control batch"))
     } else if header.producer_id() >= 0 && header.base_sequence() < 0 {
         Err(invalid("a batch with a producer id needs a sequence"))
+    } else if header.is_transactional() && (header.producer_id() < 0 || header.producer_epoch() < 0)
+    {
+        Err(invalid(
+            "a transactional batch needs a producer id and an epoch",
+        ))
     } else if header.has_append_time() {
         let cause = "only a broker may set the timestamp type to LogAppendTime";
         Err(Refusal::new(ErrorCode::InvalidTimestamp, cause))

@@ -27,8 +27,9 @@ pub(super) mod at {
 pub(super) const MAGIC: u8 = 2;
 pub(super) const COMPRESSION_MASK: u16 = 0b111;
 pub(super) const APPEND_TIME_FLAG: u16 = 1 << 3;
-const TRANSACTIONAL_FLAG: u16 = 1 << 4;
-const CONTROL_FLAG: u16 = 1 << 5;
+pub(super) const TRANSACTIONAL_FLAG: u16 = 1 << 4;
+pub(super) const CONTROL_FLAG: u16 = 1 << 5;
+pub(super) const DELETE_HORIZON_FLAG: u16 = 1 << 6;
 
 /// A view of a batch's header. It vouches for the magic byte and a plausible length, no more.
 #[derive(Clone, Copy, Debug)]
@@ -134,6 +135,12 @@ impl<'a> Header<'a> {
     #[inline]
     pub fn has_append_time(self) -> bool {
         self.attributes() & APPEND_TIME_FLAG != 0
+    }
+
+    /// From when compaction may remove the batch's marker, if that has been decided.
+    pub fn delete_horizon_ms(self) -> Option<i64> {
+        let base_timestamp = i64::from_be_bytes(self.field(at::BASE_TIMESTAMP));
+        (self.attributes() & DELETE_HORIZON_FLAG != 0).then_some(base_timestamp)
     }
 
     #[inline]

@@ -4,12 +4,14 @@
 //! Producers make one with [`BatchBuilder`], the broker admits it with [`check`] and places it with
 //! [`stamp`], and consumers read it with [`records`].
 
+mod aborted;
 mod builder;
 mod check;
 mod compression;
 mod header;
 mod ids;
 mod layout;
+mod marker;
 mod read;
 mod scan;
 mod snappy;
@@ -17,11 +19,13 @@ mod snappy;
 mod tests;
 mod thin;
 
+pub use aborted::{AbortFilter, Aborted};
 pub use builder::{BatchBuilder, Sequence, resequence};
 pub use check::{Rules, check};
 pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{HEADER_BYTES, Header, batches, crc_matches, stamp};
 pub use ids::{LeaderEpoch, Offset};
+pub use marker::{Control, Marker};
 pub use read::{Record, RecordHeader, RecordHeaders, Records, records};
 pub use scan::first_at_or_after;
 pub use thin::Thinned;

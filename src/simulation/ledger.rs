@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{Kind, Label, SimulatedDisk, World};
 use crate::error::Refusal;
-use crate::partition::{Fetched, OffsetQuery, Partition};
+use crate::partition::{Fetched, Isolation, OffsetQuery, Partition};
 use crate::record::{self, BatchBuilder, Compression, Header, Offset, Sequence};
 use crate::runtime::BLOCK_BYTES;
 use crate::storage::GroupId;
@@ -161,7 +161,9 @@ impl Ledger {
         if !spans.is_empty() {
             let time = self.world.pick(&spans).timestamp + self.world.number(..2) as i64;
             let first = spans.iter().find(|span| span.timestamp >= time);
-            let found = partition.find_offset(OffsetQuery::Time(time)).await?;
+            let found = partition
+                .find_offset(OffsetQuery::Time(time), Isolation::ReadUncommitted)
+                .await?;
             if partition.log_start() != start {
                 // A repair has taken over its peer's later start.
                 return Box::pin(self.audit(partition)).await;

@@ -124,9 +124,11 @@ impl Entry {
         self.keep_first(usize::MAX);
     }
 
-    /// Drops all but the header of a batch that a segment holds. That is enough to apply it.
+    /// Drops all but the header of a batch that a segment holds. That is enough to apply it,
+    /// unless it is a marker.
     pub(super) fn abridge(&mut self) {
-        self.keep_first(HEADER_BYTES);
+        let is_marker = self.header().is_some_and(Header::is_control);
+        self.keep_first(if is_marker { usize::MAX } else { HEADER_BYTES });
     }
 
     pub(super) fn is_abridged(&self) -> bool {

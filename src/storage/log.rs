@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::cache::LogCache;
-use super::compaction::Setback;
+use super::compaction::{Outcomes, Setback};
 use super::error::{Result, StorageError};
 use super::hold::Hold;
 use super::repair::Harm;
@@ -52,6 +52,7 @@ pub struct Log {
     /// How many drafts may still write to its directory.
     pub(super) drafts: Cell<u32>,
     owner: RefCell<Option<Weak<dyn Owner>>>,
+    outcomes: RefCell<Option<Weak<dyn Outcomes>>>,
     /// Why the log is offline or gone.
     closed: RefCell<Option<Arc<str>>>,
     /// While the log is locked: the offset below which the holder leaves the segments alone.
@@ -74,6 +75,7 @@ impl Log {
             harm: Harm::default(),
             drafts: Cell::new(0),
             owner: RefCell::default(),
+            outcomes: RefCell::default(),
             locked_from: Cell::new(None),
             setback: Cell::default(),
             changed: Condition::default(),
@@ -138,6 +140,20 @@ impl Log {
 
     pub(super) fn owner(&self) -> Option<Rc<dyn Owner>> {
         self.owner.borrow().as_ref()?.upgrade()
+    }
+
+    /// From now on compaction asks `outcomes` about transactions.
+    pub fn attach_outcomes(&self, outcomes: Weak<dyn Outcomes>) {
+        self.outcomes.replace(Some(outcomes));
+    }
+
+    pub(super) fn outcomes(&self) -> Option<Rc<dyn Outcomes>> {
+        self.outcomes.borrow().as_ref()?.upgrade()
+    }
+
+    /// No key repeats below this offset, and no aborted record is left.
+    pub fn clean_below(&self) -> Offset {
+        self.state().cleaned.below
     }
 
     /// The state machine's applied index, and its snapshot there.

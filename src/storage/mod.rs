@@ -38,7 +38,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use compaction::Compaction;
+pub use compaction::{Compaction, Outcomes};
 pub use directory::DataDir;
 pub use draft::Draft;
 pub use entry::{Entry, EntryId, Membership, NodeId, Payload, ReplicaId, Vote};

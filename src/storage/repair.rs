@@ -29,13 +29,6 @@ pub struct Harm {
     count: Cell<u32>,
 }
 
-impl Harm {
-    /// How often damage has been found.
-    pub fn count(&self) -> u32 {
-        self.count.get()
-    }
-}
-
 /// Adjacent, sealed and applied segments that a draft is to replace.
 pub struct Repair {
     replaced: Vec<Segment>,
@@ -53,6 +46,11 @@ impl Log {
             purged_below,
             clean_below: below.max(purged_below),
         }
+    }
+
+    /// How often damage has been found.
+    pub fn harm_count(&self) -> u32 {
+        self.harm.count.get()
     }
 
     pub fn needs_repair(&self) -> bool {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::future::{Either, select};
 
 use super::outbox::Outbox;
-use crate::broker::{Broker, FetchLimits, Fetched, Read, Target};
+use crate::broker::{Broker, FetchLimits, Fetched, Isolation, Read, Target};
 use crate::error::Refusal;
 use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
 use crate::runtime::{Condition, Lease};
@@ -61,6 +61,7 @@ impl Subscriptions {
                 },
                 offset: subscription.offset,
                 max_bytes: subscription.push_bytes_max as usize,
+                isolation: Isolation::ReadUncommitted,
             };
             (subscription.id, read)
         });

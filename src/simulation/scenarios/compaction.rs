@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::join4;
 
 use crate::error::Refusal;
-use crate::partition::{OffsetQuery, Partition};
+use crate::partition::{Isolation, OffsetQuery, Partition};
 use crate::record::{self, BatchBuilder, Compression, Offset, Sequence};
 use crate::simulation::{Kind, Node, Shards, World, for_each_seed};
 use crate::storage::{Compaction, GroupId, Retention};
@@ -237,7 +237,7 @@ impl Scenario {
             let time_of = |offset: &Offset| self.history.borrow()[offset.0 as usize].timestamp;
             let time = time_of(&self.world.pick(&kept)) - 1;
             let found = partition
-                .find_offset(OffsetQuery::Time(time))
+                .find_offset(OffsetQuery::Time(time), Isolation::ReadUncommitted)
                 .await
                 .unwrap();
             let first = kept.iter().find(|offset| time_of(offset) >= time);

@@ -72,6 +72,16 @@ impl Keys {
         }
         let rank = bit as u32 + 1;
         part.slots[position] = Slot { hash, rank };
+        self.keep(offset)
+    }
+
+    /// Notes a record that no other overrides. False, with nothing changed, if there is no room.
+    #[inline]
+    pub fn keep(&mut self, offset: Offset) -> bool {
+        if offset - self.start >= self.offsets_max {
+            return false;
+        }
+        let bit = (offset - self.start) as usize;
         if self.last.len() <= bit / 64 {
             self.last.resize(bit / 64 + 1, 0);
         }

@@ -7,8 +7,12 @@
 //! Every swap is one journalled change that takes away only records which a later one overrides,
 //! or tombstones with nothing left to hide, so a pass may end anywhere. It touches applied records
 //! only, and tells Raft nothing: each replica compacts by itself.
+//!
+//! It stops short of open transactions, and leaves aborted records out of the survey. So those
+//! override nothing, and go.
 
 mod keys;
+mod markers;
 mod pace;
 mod pass;
 mod policy;
@@ -18,6 +22,7 @@ mod sieve;
 
 use std::rc::Rc;
 
+pub use markers::Outcomes;
 pub use policy::Compaction;
 pub(super) use policy::Setback;
 pub(super) use progress::Cleaned;

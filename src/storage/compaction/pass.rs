@@ -6,11 +6,13 @@ use std::rc::Rc;
 use futures::TryStreamExt;
 
 use super::keys::Keys;
+use super::markers::Markers;
 use super::pace::Pace;
 use super::sieve::{Bench, Sieve};
 use super::{Cleaned, Compaction, Setback};
 use crate::error::Refusal;
-use crate::record::{self, Offset};
+use crate::record::{self, AbortFilter, Offset};
+use crate::storage::run::Run;
 use crate::storage::segment::Segment;
 use crate::storage::state::Change;
 use crate::storage::{Draft, Log, StorageError, Store};
@@ -67,19 +69,21 @@ impl<'a> Pass<'a> {
         let secret = [store.checkpoints.secret(), log.group.0];
         let keys = Keys::new(secret, start, memory_bytes - BUFFERS * io_bytes);
         let horizon_ms = policy.tombstone_horizon_ms(clock.unix_ms());
+        let tombstones_below = state.cleaned.tombstones_as_of(horizon_ms);
+        let markers = Markers::new(clock.unix_ms(), policy.tombstone_life_ms);
         Self {
             store,
             log,
             policy,
             io_bytes,
-            sieve: Sieve::new(keys, start, state.cleaned.tombstones_as_of(horizon_ms)),
+            sieve: Sieve::new(keys, start, tombstones_below, markers),
             bench: Bench {
                 pace: Pace::new(clock),
                 scratch: Vec::new(),
                 out: Vec::new(),
             },
             final_end: start,
-            harm_count: log.harm.count(),
+            harm_count: log.harm_count(),
         }
     }
 
@@ -108,8 +112,10 @@ impl<'a> Pass<'a> {
         let scan = store.scan(log, segment, self.io_bytes, |offsets| offsets.end > start);
         let mut reads = scan.await?;
         while let Some(runs) = reads.try_next().await? {
+            let mut aborts = self.aborts_in(&runs)?;
             for batch in runs.iter().flat_map(|run| record::batches(&run.batches)) {
                 let header = batch.0;
+                let is_aborted = aborts.is_aborted(header, batch.1);
                 if header.end_offset() <= start {
                     continue;
                 }
@@ -119,7 +125,11 @@ impl<'a> Pass<'a> {
                     log.setback.set(Setback::TooYoung { timestamp, at_ms });
                     return Ok(false);
                 }
-                if !self.sieve.survey(batch, &mut self.bench).await? {
+                if !self
+                    .sieve
+                    .survey(batch, is_aborted, &mut self.bench)
+                    .await?
+                {
                     tracing::debug!("log {}: the keys did not fit in one pass", log.group);
                     return Ok(false);
                 }
@@ -127,6 +137,21 @@ impl<'a> Pass<'a> {
             }
         }
         Ok(true)
+    }
+
+    fn aborts_in(&self, runs: &[Run]) -> Result<AbortFilter> {
+        let Some((first, last)) = runs.first().zip(runs.last()) else {
+            return Ok(AbortFilter::default());
+        };
+        // A snapshot may have replaced what was known.
+        let outcomes = self
+            .log
+            .outcomes()
+            .filter(|it| it.known_below() >= last.end);
+        let aborted = outcomes
+            .ok_or(Halt::Overtaken)?
+            .aborted(first.start..last.end);
+        Ok(AbortFilter::new(aborted))
     }
 
     /// Sifts `segments` in order, and then records how far the log is clean.
@@ -174,7 +199,12 @@ impl<'a> Pass<'a> {
         if let Some(survivors) = self.sieve.survivors(segment.start..segment.end) {
             return Ok(survivors < segment.end - segment.start);
         }
+        let markers = self.sieve.markers.clone();
         let changed = self.sift(segment, None).await;
+        if matches!(changed, Ok(true)) {
+            // The segment is about to be sifted again.
+            self.sieve.markers = markers;
+        }
         self.bench.out.clear();
         changed.map_err(|halt| self.explain(halt, segment))
     }
@@ -226,13 +256,14 @@ impl<'a> Pass<'a> {
     /// Puts `draft`, if there is one, in the place of `inputs`.
     async fn swap(&self, inputs: &[Segment], draft: Option<Draft>, is_last: bool) -> Result<()> {
         let _lock = self.log.lock().await;
-        if self.log.harm.count() != self.harm_count
+        if self.log.harm_count() != self.harm_count
             || !inputs.iter().all(|input| self.is_live(input))
         {
             return Err(Halt::Overtaken);
         }
         let mut cleaned = self.log.state().cleaned.clone();
         cleaned.note_purged(self.sieve.tombstones_below);
+        cleaned.note_purged(self.sieve.markers.purged_below);
         if is_last {
             self.advance(&mut cleaned);
         }
@@ -250,7 +281,7 @@ impl<'a> Pass<'a> {
     fn advance(&self, cleaned: &mut Cleaned) {
         cleaned.below = self.sieve.surveyed.end;
         cleaned.forget_tombstones_below(self.sieve.tombstones_below);
-        if self.sieve.saw_tombstone {
+        if self.sieve.saw_tombstone || self.sieve.markers.need_a_pass {
             cleaned.note_tombstones(self.store.env.clock.unix_ms());
         }
     }

@@ -67,7 +67,8 @@ impl Compaction {
     /// The segments that a pass may rewrite, if one is due.
     pub(super) fn due_segments(&self, log: &Log, now_ms: i64) -> Option<Vec<Segment>> {
         let state = log.state();
-        let segments = closed_segments(&state, log.applied_end());
+        let known_end = log.outcomes().map_or(Offset(0), |it| it.known_below());
+        let segments = closed_segments(&state, known_end);
         let clean_end = state.cleaned.below;
         if segments.last()?.end < clean_end {
             return None;
@@ -127,11 +128,11 @@ impl Compaction {
     }
 }
 
-/// The segments that will neither grow nor be truncated.
-fn closed_segments(state: &LogState, applied_end: Offset) -> &[Segment] {
+/// The segments that will not grow, up to `end`.
+fn closed_segments(state: &LogState, end: Offset) -> &[Segment] {
     let closed = match state.segments.split_last() {
         Some((last, others)) if !last.sealed => others,
         _ => &state.segments,
     };
-    &closed[..closed.partition_point(|segment| segment.end <= applied_end)]
+    &closed[..closed.partition_point(|segment| segment.end <= end)]
 }

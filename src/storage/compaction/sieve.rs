@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::keys::Keys;
+use super::markers::Markers;
 use super::pace::{PACKED_BYTE_COST, Pace, RECORD_COST};
 use crate::error::Refusal;
 use crate::record::{self, Compression, Header, Offset, Record, Thinned};
@@ -14,6 +15,7 @@ pub struct Sieve {
     pub saw_tombstone: bool,
     /// Tombstones below this have had their time. It is not above the surveyed offsets.
     pub tombstones_below: Offset,
+    pub markers: Markers,
 }
 
 /// What working on a batch needs.
@@ -26,12 +28,13 @@ pub struct Bench<'a> {
 }
 
 impl Sieve {
-    pub fn new(keys: Keys, start: Offset, tombstones_below: Offset) -> Self {
+    pub fn new(keys: Keys, start: Offset, tombstones_below: Offset, markers: Markers) -> Self {
         Self {
             keys,
             surveyed: start..start,
             saw_tombstone: false,
             tombstones_below,
+            markers,
         }
     }
 
@@ -39,8 +42,17 @@ impl Sieve {
     pub async fn survey(
         &mut self,
         (header, batch): (Header<'_>, &[u8]),
+        is_aborted: bool,
         bench: &mut Bench<'_>,
     ) -> Result<bool, Refusal> {
+        if header.is_control() && !self.keys.keep(header.base_offset()) {
+            return Ok(false);
+        }
+        self.markers.need_a_pass |= header.is_control();
+        if is_aborted || header.is_control() {
+            self.surveyed.end = header.end_offset();
+            return Ok(true);
+        }
         bench.pace.spend(opening_cost(header));
         for record in record::records(batch, &mut bench.scratch)? {
             let record = record?;
@@ -68,6 +80,29 @@ impl Sieve {
 
     /// Adds what stays of a batch to the bench's output, and says whether anything went.
     pub async fn sift(
+        &mut self,
+        (header, batch): (Header<'_>, &[u8]),
+        keep_if_empty: bool,
+        bench: &mut Bench<'_>,
+    ) -> Result<bool, Refusal> {
+        let (is_clean, out) = (header.base_offset() < self.surveyed.start, &mut bench.out);
+        if header.is_control() && is_clean {
+            return Ok(self.markers.sift((header, batch), keep_if_empty, out));
+        } else if header.is_control() {
+            out.extend_from_slice(batch);
+            return Ok(false);
+        }
+        let start = out.len();
+        let changed = self
+            .sift_records((header, batch), keep_if_empty, bench)
+            .await?;
+        if is_clean {
+            self.markers.note_kept(&bench.out[start..]);
+        }
+        Ok(changed)
+    }
+
+    async fn sift_records(
         &self,
         (header, batch): (Header<'_>, &[u8]),
         keep_if_empty: bool,
