@@ -30,6 +30,8 @@ pub mod replication;
 #[cfg(feature = "server")]
 pub mod runtime;
 #[cfg(feature = "server")]
+pub mod schema;
+#[cfg(feature = "server")]
 pub mod server;
 #[cfg(all(test, feature = "server"))]
 mod simulation;

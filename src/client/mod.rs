@@ -35,6 +35,8 @@ mod offsets;
 #[cfg(feature = "cli")]
 mod private;
 mod producer;
+#[cfg(feature = "cli")]
+pub mod registry;
 mod request;
 mod retry;
 mod route;
