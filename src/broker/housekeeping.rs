@@ -41,6 +41,9 @@ impl Chore {
 impl Broker {
     pub(super) async fn keep_house(self: Rc<Self>) {
         let [expiry, compaction, recovery]: [Chore; 3] = Default::default();
+        if let Some(period) = self.options.scrub_period {
+            self.spawn(self.store().clone().keep_scrubbing(period));
+        }
         let mut is_current = false;
         for round in 1u64.. {
             self.clock().sleep(ROUND_INTERVAL).await;

@@ -26,6 +26,7 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 pub use admin::{Growth, NewTopic, on_accepted};
+pub use control::stored_catalog;
 pub use fetch::{FetchLimits, Read};
 pub use markers::ForcedAbort;
 pub use memory::Memory;
@@ -59,6 +60,8 @@ pub struct Options {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
+    /// How often cold data is checked, if at all.
+    pub scrub_period: Option<Duration>,
     pub groups: crate::groups::Settings,
     /// Each shard's share of the memory budget.
     pub shard_memory_bytes: usize,

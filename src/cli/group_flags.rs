@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::values::duration;
 use crate::groups::Settings;
 
 /// Kafka's protocol counts time-outs in 31 bits of milliseconds.
@@ -76,10 +77,6 @@ impl GroupFlags {
             offset_retention: self.offset_retention,
         })
     }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text).or(Err("write a time with its unit, such as 500ms, 45s or 7d"))
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {

@@ -9,6 +9,7 @@ mod group;
 mod group_flags;
 mod input;
 mod json_line;
+mod log;
 mod output;
 mod produce;
 mod serve;
@@ -45,6 +46,8 @@ enum Command {
     Group(group::Args),
     /// Show the cluster, and drain and remove its brokers
     Cluster(cluster::Args),
+    /// Verify, dump and salvage a stopped broker's data
+    Log(log::Args),
     /// Measure the throughput and latency of any Kafka-compatible broker
     Bench(Box<bench::Args>),
 }
@@ -58,6 +61,7 @@ impl Command {
             Self::Topic(args) => topic::run(args),
             Self::Group(args) => group::run(args),
             Self::Cluster(args) => cluster::run(args),
+            Self::Log(args) => log::run(args),
             Self::Bench(args) => bench::run(*args),
         }
     }

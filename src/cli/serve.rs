@@ -141,6 +141,11 @@ pub struct Args {
     #[arg(value_parser = PossibleValuesParser::new(["auto", "always", "never"]).map(zero_copy))]
     zero_copy: ZeroCopy,
 
+    /// How often all stored records are read and checked in the background; 0 for never
+    #[arg(long, env = "LEAT_SCRUB_PERIOD", default_value = "7d")]
+    #[arg(value_name = "DURATION", value_parser = super::values::duration)]
+    scrub_period: std::time::Duration,
+
     /// The least severe messages to write to standard error
     #[arg(
         long,
@@ -196,6 +201,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         auto_create_topics: args.auto_create_topics,
         default_partitions: args.default_partitions,
         zero_copy: args.zero_copy,
+        scrub_period: Some(args.scrub_period).filter(|period| !period.is_zero()),
         groups: args.groups.settings()?,
     })?)
 }

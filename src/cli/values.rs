@@ -1,6 +1,6 @@
 //! Parsers for the values of flags that several commands share.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::record::Offset;
 
@@ -30,6 +30,10 @@ pub fn escaped(text: &str) -> Result<String, &'static str> {
         });
     }
     Ok(plain)
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).or(Err("write a time with its unit, such as 500ms, 45s or 7d"))
 }
 
 /// A position in a partition.

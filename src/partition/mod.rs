@@ -10,6 +10,7 @@ mod lookup;
 mod markers;
 mod producers;
 mod proposed;
+mod salvage;
 mod state;
 mod transactions;
 
@@ -23,6 +24,7 @@ use bytes::Bytes;
 pub use committed::Isolation;
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
+pub use salvage::stand_ins;
 
 use self::enrolment::Gates;
 use self::producers::{Sent, TurnedAway, Verdict};

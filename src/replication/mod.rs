@@ -22,7 +22,7 @@ pub use peers::Frame;
 pub use replica::{Priority, Replica, Standing, Ticket};
 pub use wire::BadFrame;
 
-use crate::storage::Entry;
+use crate::storage::{Entry, Log};
 pub use crate::storage::{Membership, NodeId, ReplicaId};
 
 /// State that a log's committed entries build, the same on every replica.
@@ -32,6 +32,18 @@ pub trait Machine: 'static {
     fn snapshot(&self) -> Vec<u8>;
     /// Replaces the state with a snapshot's.
     fn restore(&mut self, snapshot: &[u8]);
+}
+
+/// The state after every entry that a log at rest holds, whether or not it is known to be committed.
+pub fn replay<M: Machine + Default>(log: &Log) -> M {
+    let ((applied_index, snapshot), state) = (log.machine(), log.state());
+    let mut machine = M::default();
+    if applied_index > 0 {
+        machine.restore(&snapshot);
+    }
+    let entries = (applied_index + 1..).map_while(|index| state.entry(index));
+    entries.for_each(|entry| machine.apply(entry));
+    machine
 }
 
 type AnyReplica = Replica<dyn Machine>;

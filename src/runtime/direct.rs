@@ -1,6 +1,7 @@
 //! The real disk: files opened with `O_DIRECT | O_DSYNC`, driven through the shard's ring.
 
 use std::ffi::CString;
+use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -19,7 +20,11 @@ const CURRENT_DIR: Fd = Fd(libc::AT_FDCWD);
 /// The best-effort class at its lowest level. The idle class would starve behind a busy journal.
 const READ_PRIORITY: u16 = (2 << 13) | 7;
 
-pub struct DirectDisk(pub Rc<Ring>);
+pub struct DirectDisk {
+    pub ring: Rc<Ring>,
+    /// Files are opened for reading only, and none is created.
+    pub is_read_only: bool,
+}
 
 impl DirectDisk {
     /// Runs the operation that `build` makes from the addresses of `paths`.
@@ -34,7 +39,7 @@ impl DirectDisk {
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let entry = build(std::array::from_fn(|index| paths[index].as_ptr()));
         // SAFETY: the entry refers only to the strings, which are on the heap.
-        unsafe { self.0.start(entry, paths) }.await.0
+        unsafe { self.ring.start(entry, paths) }.await.0
     }
 
     async fn open_with(&self, path: &Path, flags: i32) -> io::Result<DirectFile> {
@@ -46,7 +51,7 @@ impl DirectDisk {
         // SAFETY: the kernel has just opened this descriptor for us.
         let fd = Rc::new(unsafe { OwnedFd::from_raw_fd(raw as i32) });
         Ok(DirectFile {
-            ring: self.0.clone(),
+            ring: self.ring.clone(),
             fd,
         })
     }
@@ -63,11 +68,15 @@ impl DirectDisk {
 
 impl Disk for DirectDisk {
     fn open<'a>(&'a self, path: &'a Path, opening: Opening) -> Pending<'a, Rc<dyn DiskFile>> {
-        let creation = match opening {
-            Opening::Existing => 0,
-            Opening::Fresh => libc::O_CREAT | libc::O_TRUNC,
+        let access = match (opening, self.is_read_only) {
+            (Opening::Existing, true) => libc::O_RDONLY,
+            (Opening::Existing, false) => libc::O_RDWR,
+            (Opening::Fresh, true) => {
+                return Box::pin(ready(Err(ErrorKind::ReadOnlyFilesystem.into())));
+            }
+            (Opening::Fresh, false) => libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC,
         };
-        let flags = libc::O_RDWR | libc::O_DIRECT | libc::O_DSYNC | creation;
+        let flags = access | libc::O_DIRECT | libc::O_DSYNC;
         Box::pin(async move { Ok(Rc::new(self.open_with(path, flags).await?) as Rc<dyn DiskFile>) })
     }
 

@@ -36,6 +36,17 @@ impl Shard {
         Socket::new(self.ring.clone(), fd, zero_copy)
     }
 
+    pub fn read_only_env(&self) -> Env {
+        let disk = Rc::new(DirectDisk {
+            ring: self.ring.clone(),
+            is_read_only: true,
+        });
+        Env {
+            disk,
+            ..self.env.clone()
+        }
+    }
+
     /// Keeps `file` open until the kernel has finished every write of this shard, even those
     /// that outlive a killed process. A lock on it then keeps a successor away for as long.
     pub fn hold_until_quiet(&self, file: &impl AsRawFd) -> io::Result<()> {
@@ -121,7 +132,10 @@ impl EventLoop {
     async fn run<F: Future<Output = ()> + 'static>(mut self, main: impl FnOnce(Shard) -> F) {
         let polls = self.polls.clone();
         let env = Env {
-            disk: Rc::new(DirectDisk(self.ring.clone())),
+            disk: Rc::new(DirectDisk {
+                ring: self.ring.clone(),
+                is_read_only: false,
+            }),
             clock: self.clock.clone(),
             spawner: Rc::new(move |task| spawn_counted(task, polls.clone())),
         };

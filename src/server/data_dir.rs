@@ -42,19 +42,25 @@ pub fn claim(dir: &Path) -> Result<File, ServeError> {
     if !does_direct_io(&lock).map_err(unusable)? {
         return Err(no_direct_io());
     }
+    match take_lock(&lock).map_err(unusable)? {
+        true => Ok(lock),
+        false => Err(ServeError::new(format!(
+            "{shown} is in use by another broker: stop it, or give another --data-dir"
+        ))),
+    }
+}
+
+/// False if another process keeps it.
+pub fn take_lock(lock: &File) -> io::Result<bool> {
     let started = Instant::now();
     loop {
         match lock.try_lock() {
-            Ok(()) => return Ok(lock),
-            Err(TryLockError::Error(error)) => return Err(unusable(error)),
-            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
-                std::thread::sleep(Duration::from_millis(2))
+            Ok(()) => return Ok(true),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if started.elapsed() >= LOCK_PATIENCE => {
+                return Ok(false);
             }
-            Err(TryLockError::WouldBlock) => {
-                return Err(ServeError::new(format!(
-                    "{shown} is in use by another broker: stop it, or give another --data-dir"
-                )));
-            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
         }
     }
 }

@@ -26,15 +26,7 @@ pub struct Resources {
 
 impl Resources {
     pub fn survey(settings: &Settings) -> Result<Self, ServeError> {
-        check_io_uring().map_err(|error| {
-            ServeError::new(match error.kind() {
-                ErrorKind::PermissionDenied | ErrorKind::Unsupported => format!(
-                    "io_uring is denied ({error}): in a container, use a seccomp profile that allows it; on a host, set kernel.io_uring_disabled=0"
-                ),
-                ErrorKind::OutOfMemory => format!("cannot set up io_uring ({error}): raise the memlock limit (ulimit -l) to 8 MiB"),
-                _ => format!("cannot set up io_uring ({error}): Linux 6.1 or later is needed"),
-            })
-        })?;
+        require_io_uring()?;
         let cores = cores(settings)?;
         let memory_bytes = settings.memory_bytes.unwrap_or_else(|| {
             (usable_memory_bytes() / 4).max(SHARD_MEMORY_BYTES_MIN * cores.len() as u64)
@@ -64,6 +56,18 @@ impl Resources {
                 .min((memory_bytes as usize / 16 + (8 << 20)) / CONNECTION_BYTES),
         })
     }
+}
+
+pub fn require_io_uring() -> Result<(), ServeError> {
+    check_io_uring().map_err(|error| {
+        ServeError::new(match error.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::Unsupported => format!(
+                "io_uring is denied ({error}): in a container, use a seccomp profile that allows it; on a host, set kernel.io_uring_disabled=0"
+            ),
+            ErrorKind::OutOfMemory => format!("cannot set up io_uring ({error}): raise the memlock limit (ulimit -l) to 8 MiB"),
+            _ => format!("cannot set up io_uring ({error}): Linux 6.1 or later is needed"),
+        })
+    })
 }
 
 fn cores(settings: &Settings) -> Result<Vec<usize>, ServeError> {

@@ -1,6 +1,7 @@
 //! The life of a broker process: checking the machine, starting shards, and stopping cleanly.
 
 mod accept;
+mod at_rest;
 mod data_dir;
 mod listener;
 mod machine;
@@ -13,6 +14,7 @@ use std::sync::{Arc, mpsc};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+pub use self::at_rest::{Access, AtRest, at_rest};
 pub use self::listener::HttpListen;
 use self::listener::Listener;
 use self::machine::Resources;
@@ -41,6 +43,7 @@ pub struct Settings {
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
+    pub scrub_period: Option<std::time::Duration>,
     pub groups: crate::groups::Settings,
 }
 
@@ -111,6 +114,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         auto_create_topics: settings.auto_create_topics,
         default_partitions: settings.default_partitions,
         zero_copy: settings.zero_copy,
+        scrub_period: settings.scrub_period,
         groups: settings.groups,
         shard_memory_bytes: resources.shard_memory_bytes,
     });

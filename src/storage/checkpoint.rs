@@ -96,6 +96,14 @@ impl Checkpoints {
         }
     }
 
+    pub fn dir(&self) -> &Path {
+        self.stem.parent().expect("a file has a parent")
+    }
+
+    pub fn preamble(&self) -> &Preamble {
+        &self.preamble
+    }
+
     /// A random number that no client can learn.
     pub fn secret(&self) -> u64 {
         self.preamble.secret

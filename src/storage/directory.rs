@@ -5,6 +5,7 @@
 //! switches over in one step, so an interrupted change simply starts again.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -67,10 +68,10 @@ impl DataDir {
     /// Readies the directory for `limits.shard_count` shards, and gives each one's directory.
     /// `secret` must be unguessable.
     pub async fn prepare(&self, env: &Env, limits: Limits, secret: u64) -> Result<Vec<PathBuf>> {
-        let (disk, stem) = (&*env.disk, self.0.join("layout"));
+        let (disk, stem) = (&*env.disk, self.layout_stem());
         disk.sync_dir(&self.0).await.trying_to("sync", &self.0)?;
-        let mut layout = match sealed_file::read(disk, &stem).await? {
-            Some(body) => postcard::from_bytes(&body).expect("a checksummed layout"),
+        let mut layout = match self.layout(disk).await? {
+            Some(layout) => layout,
             None => self.check_unused(disk, &stem)?,
         };
         if layout.shard_count != limits.shard_count {
@@ -99,6 +100,43 @@ impl DataDir {
         )
         .await?;
         Ok(self.shard_dirs(layout))
+    }
+
+    /// Every shard's storage as a start would find it, with nothing running on it.
+    pub async fn open_at_rest(&self, env: &Env, limits: Limits) -> Result<Vec<Rc<Store>>> {
+        let layout = self.layout(&*env.disk).await?.ok_or_else(|| {
+            let dir = self.0.display();
+            StorageError::Unusable(format!("{dir} has no layout.a: name a broker's --data-dir"))
+        })?;
+        let mut stores = Vec::new();
+        for shard_dir in self.shard_dirs(layout) {
+            stores.push(Store::recover(env, self, shard_dir, limits).await?);
+        }
+        Ok(stores)
+    }
+
+    /// What is wrong with either copy of each sealed file. A start mends one from the other.
+    pub async fn check_sealed_files(&self, disk: &dyn Disk) -> Result<Vec<StorageError>> {
+        let shard_dirs = self.shard_dirs(self.layout(disk).await?.unwrap_or_default());
+        let checkpoints = shard_dirs.iter().map(|dir| CheckpointFile::stem(dir));
+        let mut faults = Vec::new();
+        for stem in checkpoints.chain([self.layout_stem(), self.identity_stem()]) {
+            faults.extend(sealed_file::faults(disk, &stem).await);
+        }
+        Ok(faults)
+    }
+
+    pub fn identity_stem(&self) -> PathBuf {
+        self.0.join("identity")
+    }
+
+    fn layout_stem(&self) -> PathBuf {
+        self.0.join("layout")
+    }
+
+    async fn layout(&self, disk: &dyn Disk) -> Result<Option<Layout>> {
+        let body = sealed_file::read(disk, &self.layout_stem()).await?;
+        Ok(body.map(|body| postcard::from_bytes(&body).expect("a checksummed layout")))
     }
 
     fn check_unused(&self, disk: &dyn Disk, stem: &Path) -> Result<Layout> {

@@ -49,15 +49,28 @@ impl StorageError {
         matches!(self.io_kind(), Some(StorageFull | QuotaExceeded))
     }
 
+    /// How Linux reports a block that the device or the file system cannot give back.
+    pub(super) fn is_bad_block(&self) -> bool {
+        matches!(
+            self.os_error(),
+            Some(libc::EIO | libc::ENODATA | libc::EILSEQ)
+        )
+    }
+
     /// A shortage of space or descriptors, which may pass.
     pub(super) fn is_shortage(&self) -> bool {
-        let no_descriptors =
-            |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
-        self.is_disk_full() || matches!(self, Self::Io { source, .. } if no_descriptors(source))
+        self.is_disk_full() || matches!(self.os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+
+    fn os_error(&self) -> Option<i32> {
+        match self {
+            Self::Io { source, .. } => source.raw_os_error(),
+            _ => None,
+        }
     }
 }
 
-pub(super) type Result<T> = std::result::Result<T, StorageError>;
+pub(super) type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 pub(super) trait Attempt<T> {
     /// Names the action and the file in an I/O error.

@@ -279,7 +279,7 @@ impl Store {
         read.await.trying_to("read", &file.path)
     }
 
-    fn damage(&self, place: Place, what: &'static str) -> StorageError {
+    pub(super) fn damage(&self, place: Place, what: &'static str) -> StorageError {
         StorageError::damaged(
             &self.dir.segment(place.group, place.segment),
             place.position,

@@ -110,7 +110,6 @@ impl Log {
         self.state().unplaced().filter_map(size).sum()
     }
 
-    #[cfg(test)]
     pub fn segment_count(&self) -> usize {
         self.state().segments.len()
     }
@@ -218,6 +217,12 @@ impl Log {
         if let Some(owner) = self.owner() {
             owner.alert();
         }
+    }
+
+    /// Puts a salvaged state in the place of a damaged one.
+    pub(super) fn reopen(&self, state: LogState) {
+        self.state.replace(state);
+        self.closed.take();
     }
 
     /// Takes the log out of service until the broker restarts.

@@ -63,6 +63,8 @@ impl Store {
             preamble
                 .preserved_files
                 .extend(preamble.replay_from.file..=end.file);
+        } else if replay.states.values().all(|state| state.damage.is_none()) {
+            preamble.preserved_files.clear();
         }
         let (current, mut numbers) = scanner.into_current_file().await?;
         numbers.retain(|number| !preamble.preserved_files.contains(number));
@@ -106,6 +108,7 @@ impl Store {
             reads_in_flight: Budget::new(4 * limits.read_bytes),
             chunks_in_flight: Budget::new(8 * limits.chunk_bytes),
             sweeper: Default::default(),
+            scrubbed: Default::default(),
             limits,
         }))
     }

@@ -61,10 +61,13 @@ impl Log {
         self.harm.segment.get().is_some() && self.check_open().is_ok()
     }
 
+    pub(super) fn has_peers(&self) -> bool {
+        self.state().membership.members().count() > 1
+    }
+
     /// Asks for `segment` to be repaired, or takes the log offline if there is no other copy.
     pub(super) fn note_damage(&self, segment: &Segment, damage: &StorageError) {
-        let has_peers = self.state().membership.members().count() > 1;
-        match self.owner().filter(|_| has_peers) {
+        match self.owner().filter(|_| self.has_peers()) {
             None => self.take_offline(damage),
             Some(_) if self.needs_repair() => {}
             Some(owner) => {

@@ -77,10 +77,20 @@ pub async fn read(disk: &dyn Disk, stem: &Path) -> Result<Option<Bytes>> {
             older
         }
     };
+    let is_read_only =
+        |error: &StorageError| error.io_kind() == Some(ErrorKind::ReadOnlyFilesystem);
     match write(disk, stem, &contents).await {
-        Err(error) if !error.is_disk_full() => Err(error),
+        Err(error) if !error.is_disk_full() && !is_read_only(&error) => Err(error),
         _ => Ok(Some(body(&contents))),
     }
+}
+
+pub async fn faults(disk: &dyn Disk, stem: &Path) -> Vec<StorageError> {
+    let mut faults = Vec::new();
+    for copy in copies(stem) {
+        faults.extend(read_copy(disk, &copy).await.err());
+    }
+    faults
 }
 
 fn copies(stem: &Path) -> [PathBuf; 2] {

@@ -1,6 +1,6 @@
 //! A shard's logs, and the ways to change them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -10,6 +10,7 @@ use super::entry::{Entry, Membership, Payload, ReplicaId, Vote};
 use super::error::{Result, StorageError};
 use super::files::Files;
 use super::journal::{Journal, Sequence};
+use super::scrub::Scrubbed;
 use super::space::Space;
 use super::state::{Change, LogState};
 use super::sweep::Sweeper;
@@ -31,6 +32,7 @@ pub struct Store {
     pub(super) reads_in_flight: Rc<Budget>,
     pub(super) chunks_in_flight: Rc<Budget>,
     pub(super) sweeper: Sweeper,
+    pub(super) scrubbed: Cell<Scrubbed>,
 }
 
 /// What Raft wants saved: its hard state, and the entries from `first_index` on.

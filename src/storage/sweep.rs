@@ -150,7 +150,7 @@ impl Store {
         self.sweeper.running.set(false);
     }
 
-    fn list_segments(&self, group: GroupId) -> Result<Vec<u32>> {
+    pub(super) fn list_segments(&self, group: GroupId) -> Result<Vec<u32>> {
         let dir = self.dir.log(group);
         let names = self.env.disk.list(&dir).trying_to("list", &dir)?;
         Ok(names

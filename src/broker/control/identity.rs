@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::broker::Broker;
 use crate::cluster::METADATA_GROUP;
 use crate::peer::Identity;
-use crate::storage::sealed_file;
+use crate::storage::{DataDir, sealed_file};
 
 impl Broker {
     /// Reads the identity, or makes one for a directory that has no logs.
@@ -49,6 +49,6 @@ impl Broker {
     }
 
     fn identity_stem(&self) -> PathBuf {
-        self.options.data_dir.join("identity")
+        DataDir::new(&self.options.data_dir).identity_stem()
     }
 }

@@ -50,6 +50,11 @@ impl Machine for CatalogMachine {
     }
 }
 
+/// The catalog in the metadata's log, at rest.
+pub fn stored_catalog(log: &crate::storage::Log) -> Catalog {
+    Arc::unwrap_or_clone(crate::replication::replay::<CatalogMachine>(log).catalog)
+}
+
 impl Broker {
     /// On return the changes are durable, and every shard of this broker has acted on them.
     pub async fn change_metadata(self: &Rc<Self>, commands: Vec<Command>) -> Outcomes {

@@ -18,6 +18,7 @@ use futures::channel::oneshot;
 use rustc_hash::FxHashMap;
 
 use self::metadata::CatalogMachine;
+pub use self::metadata::stored_catalog;
 use self::talk::Talk;
 use super::Broker;
 use super::replicas::Report;

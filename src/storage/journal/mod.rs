@@ -4,6 +4,7 @@
 //! a time, so the existence of a commit proves that all before it were complete.
 
 mod commit;
+mod history;
 mod ring;
 mod scan;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use commit::{CommitBuilder, Touched};
+pub use history::history;
 pub use ring::FileRing;
 pub use scan::{Found, Scanner};
 

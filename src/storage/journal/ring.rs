@@ -54,6 +54,16 @@ impl JournalFile {
             length,
         })
     }
+
+    pub async fn read(disk: &dyn Disk, dir: &Path, number: u64) -> Result<AlignedBuf> {
+        let Self {
+            path, file, length, ..
+        } = Self::open(disk, dir, number).await?;
+        // A killed process may have left a commit that can be read but is not yet durable.
+        file.sync().await.trying_to("sync", &path)?;
+        let length = length.get().next_multiple_of(BLOCK_BYTES as u64) as usize;
+        file.read(0, length).await.trying_to("read", &path)
+    }
 }
 
 pub struct FileRing {

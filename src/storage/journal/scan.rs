@@ -7,7 +7,7 @@ use super::commit::{Commit, file_tag};
 use super::ring::JournalFile;
 use super::{Mark, Sequence, Touched};
 use crate::runtime::{AlignedBuf, BLOCK_BYTES, Disk};
-use crate::storage::error::{Attempt, Result, StorageError};
+use crate::storage::error::{Result, StorageError};
 
 pub enum Found {
     Commit(Commit),
@@ -138,13 +138,10 @@ impl<'a> Scanner<'a> {
             .is_some()
             || self.loaded.is_none()
         {
-            let JournalFile {
-                path, file, length, ..
-            } = JournalFile::open(self.disk, self.dir, number).await?;
-            // A killed process may have left a commit that can be read but is not yet durable.
-            file.sync().await.trying_to("sync", &path)?;
-            let length = length.get().next_multiple_of(BLOCK_BYTES as u64) as usize;
-            self.loaded = Some((number, file.read(0, length).await.trying_to("read", &path)?));
+            self.loaded = Some((
+                number,
+                JournalFile::read(self.disk, self.dir, number).await?,
+            ));
         }
         Ok(&self.loaded.as_ref().expect("just loaded").1)
     }
