@@ -37,3 +37,5 @@ pub mod server;
 mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;
+#[cfg(feature = "server")]
+pub mod transactions;

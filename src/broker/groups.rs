@@ -8,15 +8,15 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::Broker;
-use super::coordinator::{Seat, coordinator_of};
+use super::coordinator::{GroupSeat, coordinator_of};
 use crate::cluster::{COORDINATORS, Registration};
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::{
     Caller, ClassicDescription, Commit, Committed, ConsumerDescription, ConsumerHeartbeat,
-    ConsumerReply, Coordinator, Deferred, Join, JoinRefused, Joined, Name, Summary, Sync, Synced,
-    TopicPartition,
+    ConsumerReply, Coordinator, Deferred, Join, JoinRefused, Joined, Name, Partitions, Summary,
+    Sync, Synced, TopicPartition,
 };
-use crate::storage::GroupId;
+use crate::runtime::Charge;
 
 type Result<T, E = ErrorCode> = std::result::Result<T, E>;
 
@@ -31,10 +31,13 @@ impl Broker {
         join: Join,
     ) -> Result<Joined, JoinRefused> {
         let member_id = join.member_id.clone();
-        let reply = self.on_seat(coordinator_of(&group), async move |broker, seat| {
-            seat.park(&broker, |it, ticket| it.join(&group, ticket, join))
-                .await
-        });
+        let reply = self.on_seat(
+            coordinator_of(&group),
+            async move |broker, seat: Rc<GroupSeat>| {
+                seat.park(&broker, |it, ticket| it.join(&group, ticket, join))
+                    .await
+            },
+        );
         match reply.await {
             Ok(Deferred::Join(result)) => result,
             Ok(Deferred::Sync(_)) => unreachable!("a join gets a join's reply"),
@@ -44,10 +47,13 @@ impl Broker {
 
     /// Waits for the leader's assignment.
     pub async fn sync_group(self: &Rc<Self>, group: Name, sync: Sync) -> Result<Synced> {
-        let reply = self.on_seat(coordinator_of(&group), async move |broker, seat| {
-            seat.park(&broker, |it, ticket| it.sync(&group, ticket, sync))
-                .await
-        });
+        let reply = self.on_seat(
+            coordinator_of(&group),
+            async move |broker, seat: Rc<GroupSeat>| {
+                seat.park(&broker, |it, ticket| it.sync(&group, ticket, sync))
+                    .await
+            },
+        );
         match reply.await? {
             Deferred::Sync(result) => result,
             Deferred::Join(_) => unreachable!("a sync gets a sync's reply"),
@@ -82,30 +88,35 @@ impl Broker {
     /// Returns a result for each offset, in order.
     pub async fn commit_offsets(self: &Rc<Self>, group: Name, commit: Commit) -> Vec<Result<()>> {
         let count = commit.offsets.len();
-        let sizes = commit
-            .offsets
-            .iter()
-            .map(|(_, it)| OFFSET_RECORD_BYTES + it.metadata.len());
-        let bytes = group.len() + sizes.sum::<usize>();
-        let results = self.on_seat(coordinator_of(&group), async move |broker, seat| {
-            // Consumers retry on this code, where a storage error would stop them.
-            let _space = broker
-                .admit_write(bytes)
-                .or(Err(ErrorCode::CoordinatorNotAvailable))?;
-            seat.ask(&broker, |it| it.commit(&group, commit)).await
-        });
+        let results = self.on_seat(
+            coordinator_of(&group),
+            async move |broker, seat: Rc<GroupSeat>| {
+                let _space = broker.admit_offsets(&group, &commit)?;
+                seat.ask(&broker, |it| it.commit(&group, commit)).await
+            },
+        );
         results.await.unwrap_or_else(|code| vec![Err(code); count])
     }
 
+    pub(super) fn admit_offsets(&self, group: &str, commit: &Commit) -> Result<Charge> {
+        let offsets = commit.offsets.iter();
+        let sizes = offsets.map(|(_, it)| OFFSET_RECORD_BYTES + it.metadata.len());
+        // Consumers retry on this code, where a storage error would stop them.
+        self.admit_write(group.len() + sizes.sum::<usize>())
+            .or(Err(ErrorCode::CoordinatorNotAvailable))
+    }
+
     /// Those of `partitions` that have an offset or, given none, all that do.
+    /// Also gives the partitions whose offsets an open transaction may yet change.
     pub async fn fetch_offsets(
         self: &Rc<Self>,
         group: Name,
         member: Option<Caller>,
         partitions: Option<Vec<TopicPartition>>,
-    ) -> Result<BTreeMap<TopicPartition, Committed>> {
+    ) -> Result<(BTreeMap<TopicPartition, Committed>, Partitions)> {
         self.ask(group, move |it, group| {
-            it.offsets(group, member.as_ref(), partitions.as_deref())
+            let offsets = it.offsets(group, member.as_ref(), partitions.as_deref())?;
+            Ok((offsets, it.unstable(group)))
         })
         .await?
     }
@@ -141,18 +152,11 @@ impl Broker {
             .await
     }
 
-    /// The groups that this broker coordinates. Clients ask every broker, so this fails while any
-    /// coordinator has no leader: their list would lack its groups.
+    /// The groups that this broker coordinates.
     pub async fn list_groups(self: &Rc<Self>) -> Result<Vec<Summary>> {
-        let mut own = Vec::new();
-        for id in COORDINATORS.map(GroupId) {
-            let leader = self
-                .directory()
-                .leader(id)
-                .ok_or(ErrorCode::CoordinatorNotAvailable)?;
-            own.extend((leader == self.options.node_id).then_some(id));
-        }
-        let list = async |broker: Rc<Self>, seat: Rc<Seat>| seat.ask(&broker, |it| it.list()).await;
+        let own = self.led_here(COORDINATORS)?;
+        let list =
+            async |broker: Rc<Self>, seat: Rc<GroupSeat>| seat.ask(&broker, |it| it.list()).await;
         let lists = try_join_all(own.into_iter().map(|id| self.on_seat(id, list))).await;
         Ok(lists.or(Err(ErrorCode::CoordinatorNotAvailable))?.concat())
     }
@@ -168,21 +172,12 @@ impl Broker {
         group: Name,
         request: impl FnOnce(&mut Coordinator, &str) -> T + Send + 'static,
     ) -> Result<T> {
-        let reply = self.on_seat(coordinator_of(&group), async move |broker, seat| {
-            seat.ask(&broker, |it| request(it, &group)).await
-        });
+        let reply = self.on_seat(
+            coordinator_of(&group),
+            async move |broker, seat: Rc<GroupSeat>| {
+                seat.ask(&broker, |it| request(it, &group)).await
+            },
+        );
         reply.await
-    }
-
-    async fn on_seat<T: Send + 'static>(
-        self: &Rc<Self>,
-        id: GroupId,
-        work: impl AsyncFnOnce(Rc<Self>, Rc<Seat>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let work = async move |broker: Rc<Self>| {
-            let seat = broker.seat(id)?;
-            work(broker, seat).await
-        };
-        self.on_shard(self.shard_of(id), work).await
     }
 }

@@ -6,6 +6,7 @@
 mod admin;
 mod control;
 pub(crate) mod coordinator;
+mod errand;
 mod fetch;
 mod groups;
 mod housekeeping;
@@ -18,6 +19,9 @@ mod partitions;
 mod produce;
 mod replicas;
 mod routing;
+pub(crate) mod seat;
+pub(crate) mod transaction_seat;
+mod transactions;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -39,6 +43,7 @@ pub use crate::partition::{ActiveProducer, Fetched, Found, Isolation, OffsetQuer
 use crate::replication::Host;
 use crate::runtime::{Clock, Mailbox, Shard, ZeroCopy};
 use crate::storage::{StorageError, Store};
+pub use crate::transactions::Enrolment;
 
 /// How long a stopping broker tries to hand over what it leads.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -80,7 +85,7 @@ pub struct Broker {
     directory: Arc<RwLock<Directory>>,
     replicas: replicas::Replicas,
     partitions: partitions::Partitions,
-    coordinators: coordinator::Coordinators,
+    seats: seat::Seats,
     /// Only on the shard that owns the metadata group.
     control: OnceCell<control::Control>,
     /// From the moment that it is told to stop, while it still hands over what it leads.
@@ -109,7 +114,7 @@ impl Broker {
             directory,
             replicas: Default::default(),
             partitions: Default::default(),
-            coordinators: Default::default(),
+            seats: Default::default(),
             control: OnceCell::new(),
             leaving: Cell::new(false),
             stopping: Cell::new(false),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::replicas::own_log_contents;
 use super::{Broker, on_accepted};
 use crate::cluster::{
     AdminRequest, BrokerStatus, Catalog, Change, ClusterStatus, Command, FIRST_PARTITION_GROUP,
@@ -79,7 +80,7 @@ impl Broker {
         let name = |(group, _)| match catalog.require_group(group) {
             Ok((topic, _)) => format!("topic {}", topic.name),
             Err(_) if group == METADATA_GROUP => "the metadata".into(),
-            Err(_) => "some consumer groups".into(),
+            Err(_) => own_log_contents(group).into(),
         };
         let names = Vec::from_iter(needing.map(name).collect::<BTreeSet<_>>());
         match names.len() {

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Broker;
-use crate::cluster::{COORDINATORS, Catalog, Claim, METADATA_GROUP, Placement};
+use crate::cluster::{COORDINATORS, Catalog, Claim, METADATA_GROUP, OWN_LOGS, Placement};
+use crate::groups::Coordinator;
 use crate::replication::{Machine, Replica};
 use crate::storage::{GroupId, Log, ReplicaId, StorageError};
 
@@ -31,6 +32,14 @@ pub(super) struct Report {
     /// The revision that a leader's membership has reached.
     pub settled: Option<u64>,
     pub damaged: Option<ReplicaId>,
+}
+
+/// What one of the [`OWN_LOGS`] holds, for people.
+pub(super) fn own_log_contents(id: GroupId) -> &'static str {
+    match id {
+        _ if COORDINATORS.contains(&id.0) => "some consumer groups",
+        _ => "some transactions",
+    }
 }
 
 impl Broker {
@@ -88,14 +97,14 @@ impl Broker {
             self.release(group);
         }
 
-        let (own_groups, mut opened) = (COORDINATORS.map(GroupId), Vec::new());
+        let (own_groups, mut opened) = (OWN_LOGS.map(GroupId), Vec::new());
         for group in own_groups
             .chain([METADATA_GROUP])
             .filter(|&it| self.shard_of(it) == self.shard)
         {
             // Only now: to a coordinator without the catalog, every topic would seem deleted.
             if self
-                .hold(group, &before, &catalog, |log| self.open_coordinator(log))
+                .hold(group, &before, &catalog, |log| self.open_own_log(log))
                 .await
             {
                 opened.push(group);
@@ -103,6 +112,22 @@ impl Broker {
         }
         opened.extend(unwanted);
         self.announce(opened).await;
+    }
+
+    fn open_own_log(self: &Rc<Self>, log: Rc<Log>) -> Result<AnyReplica, StorageError> {
+        let id = log.group;
+        let open = || -> Result<AnyReplica, StorageError> {
+            Ok(match id {
+                _ if COORDINATORS.contains(&id.0) => {
+                    self.open_seat::<Coordinator>(log)?.replica.clone()
+                }
+                _ => self.open_transaction_log(log)?,
+            })
+        };
+        open().inspect_err(|error| {
+            let contents = own_log_contents(id);
+            tracing::error!("log {id}, which holds {contents}, is offline: {error}");
+        })
     }
 
     fn placed_here<'a>(
@@ -159,14 +184,14 @@ impl Broker {
         self.rouse(group);
         self.replicas.borrow_mut().remove(&group);
         self.partitions.borrow_mut().remove(&group);
-        self.coordinators.borrow_mut().remove(&group);
+        self.seats.borrow_mut().remove(&group);
     }
 
     /// Has those who wait on a replica look at it again.
     fn rouse(&self, group: GroupId) {
         if let Some(Ok(partition)) = self.partitions.borrow().get(&group).map(|it| &it.partition) {
             partition.dismiss_waiters();
-        } else if let Some(seated) = self.coordinators.borrow().get(&group) {
+        } else if let Some(seated) = self.seats.borrow().get(&group) {
             seated.seat.rouse();
         }
     }

@@ -118,6 +118,12 @@ impl Catalog {
         GroupId(FIRST_PARTITION_GROUP.0 + self.counters.partitions_ever)
     }
 
+    /// Whether `group` was once a partition. One that this catalog is too old to know is not.
+    pub fn has_deleted(&self, group: GroupId) -> bool {
+        (FIRST_PARTITION_GROUP..self.next_group()).contains(&group)
+            && self.roster.placement(group).is_none()
+    }
+
     /// Checks that a topic may grow from `old` partitions to `total`, and gives the difference.
     pub fn check_growth(&self, old: usize, total: i32) -> Result<usize, Refusal> {
         let new = total.max(0) as usize;

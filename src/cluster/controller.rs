@@ -7,7 +7,7 @@
 use super::placer::{Candidate, Duty, Placer};
 use super::{
     COORDINATORS, Catalog, Change, Directory, FIRST_PARTITION_GROUP, METADATA_GROUP, NodeId,
-    Placement, Policy, Roster,
+    OWN_LOGS, Placement, Policy, Roster,
 };
 use crate::storage::GroupId;
 
@@ -17,11 +17,11 @@ pub(super) const MOVES_MAX: usize = 64;
 /// The moves to start now. The metadata, the coordinators and the partitions are each spread by
 /// themselves, as one of each is no like amount of work.
 pub fn next_moves(catalog: &Catalog, directory: &Directory) -> Vec<Change> {
-    let coordinators: Vec<_> = COORDINATORS.map(GroupId).collect();
+    let coordinators: Vec<_> = OWN_LOGS.map(GroupId).collect();
     let topics = catalog.topics().map(|topic| &topic.partitions[..]);
     let kinds: [Vec<&[GroupId]>; 3] = [
         vec![&[METADATA_GROUP]],
-        vec![&coordinators],
+        coordinators.chunks(COORDINATORS.count()).collect(),
         topics.collect(),
     ];
     let plans = kinds

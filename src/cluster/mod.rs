@@ -24,7 +24,8 @@ pub use directory::{Claim, Directory};
 pub use placement::{Layout, Placement, Policy};
 pub use placer::Placer;
 pub use roster::{
-    COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, Member, Registration, Roster,
+    COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, Member, OWN_LOGS, Registration,
+    Roster, TRANSACTION_COORDINATORS,
 };
 pub use setting_table::{SETTINGS, Setting, Support, ValueType};
 pub use settings::{Edit, TopicSettings};

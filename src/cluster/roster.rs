@@ -16,6 +16,10 @@ use crate::storage::{GroupId, ReplicaId};
 pub const METADATA_GROUP: GroupId = GroupId(0);
 /// The logs of the consumer groups' coordinators. Part of the disk format.
 pub const COORDINATORS: RangeInclusive<u64> = 1..=16;
+/// The logs of the transaction coordinators. Part of the disk format.
+pub const TRANSACTION_COORDINATORS: RangeInclusive<u64> = 17..=32;
+/// The logs that a cluster keeps for itself, apart from the metadata.
+pub const OWN_LOGS: RangeInclusive<u64> = 1..=32;
 /// That of the first broker's first replicas.
 pub const FOUNDING_INCARNATION: u32 = 1;
 
@@ -71,6 +75,10 @@ pub enum Change {
     Renew {
         group: GroupId,
         replica: ReplicaId,
+    },
+    /// Founds those of the cluster's own logs, up to `last`, that it lacks.
+    FoundOwnLogs {
+        last: GroupId,
     },
 }
 
@@ -133,6 +141,13 @@ impl Roster {
         self.members.get(&node).is_some_and(|it| it.is_draining) && !self.placements().any(needs_it)
     }
 
+    /// What gives the cluster all of its [`OWN_LOGS`], unless it has them.
+    pub fn missing_own_logs(&self) -> Option<Change> {
+        let last = GroupId(*OWN_LOGS.end());
+        (!self.placements.contains_key(&last)).then_some(Change::FoundOwnLogs { last })
+    }
+
+    /// Stored logs replay this, so it must always place the same groups.
     pub(super) fn found(&mut self, founder: Registration) {
         let node = founder.node_id;
         self.enrol(founder);
@@ -200,6 +215,21 @@ impl Roster {
                     self.incarnation = incarnation;
                 }
             }
+            Change::FoundOwnLogs { last } => self.found_own_logs(last)?,
+        }
+        Ok(())
+    }
+
+    /// Each goes where a group coordinator is, since those are spread over the cluster already.
+    fn found_own_logs(&mut self, last: GroupId) -> Result<(), Refusal> {
+        let groups = (COORDINATORS.end() + 1..=last.0).map(GroupId);
+        for (group, model) in groups.zip(COORDINATORS.cycle().map(GroupId)) {
+            let voters = self
+                .placement(model)
+                .ok_or_else(no_such_partition)?
+                .voters();
+            let placement = Placement::found(&voters, self.incarnation, Policy::Automatic);
+            self.placements.entry(group).or_insert(Arc::new(placement));
         }
         Ok(())
     }

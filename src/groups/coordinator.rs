@@ -10,9 +10,9 @@ use super::settings::{GROUP_BYTES, NAME_BYTES_MAX};
 use super::step::Step;
 use super::store::write_record;
 use super::{
-    Caller, ClassicDescription, Commit, Committed, ConsumerDescription, ConsumerHeartbeat,
-    ConsumerReply, Deferred, Effects, Join, Name, Now, Settings, Store, Summary, Sync, Ticket,
-    TopicPartition, migration,
+    Authority, Caller, ClassicDescription, Commit, Committed, ConsumerDescription,
+    ConsumerHeartbeat, ConsumerReply, Deferred, Effects, Join, Name, Now, Partitions, Settings,
+    Store, Summary, Sync, Ticket, TopicPartition, Transaction, migration,
 };
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
@@ -33,6 +33,8 @@ pub struct Coordinator {
     /// Holds each group's `wake_at`.
     timers: BTreeSet<(Duration, Name)>,
     sweep_at: Duration,
+    /// By producer id, the groups in which it may have staged offsets.
+    staging: BTreeMap<i64, BTreeSet<Name>>,
 }
 
 /// What an event does if its group does not exist.
@@ -66,7 +68,14 @@ impl Coordinator {
             random: fastrand::Rng::with_seed(seed),
             effects: Effects::default(),
             timers: BTreeSet::new(),
+            staging: BTreeMap::new(),
         };
+        for (name, group) in &coordinator.store.groups {
+            for staged in group.offsets.pending.iter() {
+                let groups = coordinator.staging.entry(staged.transaction.producer_id);
+                groups.or_default().insert(name.clone());
+            }
+        }
         coordinator.step_all(|group, step| {
             group.start_timers(step);
             group.offsets.remove_deleted_topics(step);
@@ -220,14 +229,71 @@ impl Coordinator {
 
     /// Returns a result for each offset, in order.
     pub fn commit(&mut self, name: &str, commit: Commit) -> Vec<Result<(), ErrorCode>> {
+        self.commit_within(name, commit, None)
+    }
+
+    /// Like [`Self::commit`], but the offsets wait for [`Self::conclude`].
+    pub fn stage(
+        &mut self,
+        name: &str,
+        commit: Commit,
+        transaction: Transaction,
+        authority: Authority,
+    ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+        // A deposed coordinator may vouch for a transaction that its successor has ended.
+        if self.store.terms.get(&authority.log) > Some(&authority.term) {
+            return Err(ErrorCode::CoordinatorLoadInProgress);
+        }
+        let results = self.commit_within(name, commit, Some(transaction));
+        if results.iter().any(Result::is_ok) {
+            let groups = self.staging.entry(transaction.producer_id);
+            groups.or_default().insert(name.into());
+        }
+        Ok(results)
+    }
+
+    /// Commits or discards what `transaction` has staged, in every group. It is safe to repeat.
+    pub fn conclude(&mut self, transaction: Transaction, is_commit: bool, authority: Authority) {
+        if self.store.terms.get(&authority.log) < Some(&authority.term) {
+            self.store.terms.insert(authority.log, authority.term);
+            write_record(&mut self.effects.records, "", &Change::Heard(authority));
+        }
+        let producer_id = transaction.producer_id;
+        let mut names = self.staging.remove(&producer_id).unwrap_or_default();
+        names.retain(|name| {
+            let has_more = self.step(name, Absent::Skip, |group, step| {
+                group.offsets.conclude(step, transaction, is_commit);
+                let mut left = group.offsets.pending.iter();
+                left.any(|it| it.transaction.producer_id == producer_id)
+            });
+            has_more == Some(true)
+        });
+        if !names.is_empty() {
+            self.staging.insert(producer_id, names);
+        }
+    }
+
+    /// The partitions for which a transaction has staged an offset.
+    pub fn unstable(&self, name: &str) -> Partitions {
+        let group = self.store.groups.get(name).into_iter();
+        let staged = group.flat_map(|it| it.offsets.pending.iter());
+        staged.map(|it| it.at).collect()
+    }
+
+    fn commit_within(
+        &mut self,
+        name: &str,
+        commit: Commit,
+        within: Option<Transaction>,
+    ) -> Vec<Result<(), ErrorCode>> {
         let refusal = if name.len() > NAME_BYTES_MAX {
             ErrorCode::InvalidGroupId
         } else if commit.caller.epoch < 0 || self.store.groups.contains_key(name) {
             let results = self.step(name, Absent::Create, |group, step| {
-                group.commit(step, commit)
+                group.commit(step, commit, within)
             });
             return results.expect("the group is created");
-        } else if commit.knows_member_epochs {
+        } else if commit.knows_member_epochs && within.is_none() {
             ErrorCode::GroupIdNotFound
         } else {
             ErrorCode::IllegalGeneration

@@ -11,7 +11,7 @@ use super::embedded::CONSUMER_PROTOCOL_TYPE;
 use super::offsets::{OffsetChange, Offsets};
 use super::settings::GROUP_BYTES;
 use super::step::Step;
-use super::{Name, migration};
+use super::{Authority, Name, migration};
 
 /// A record of the log. This is the disk format: add variants only at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub(super) enum Change {
     Consumer(ConsumerChange),
     Offsets(OffsetChange),
     Delete,
+    /// Concerns no one group: a transaction coordinator has been heard from in a new term.
+    Heard(Authority),
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +74,7 @@ impl Group {
                 *membership = Membership::Consumer(ConsumerGroup::default());
                 self.apply(change);
             }
-            (Change::Delete, _) => unreachable!("the store deletes groups"),
+            (Change::Delete | Change::Heard(_), _) => unreachable!("the store applies these"),
         }
     }
 
@@ -81,7 +83,7 @@ impl Group {
             Membership::Classic(group) => group.snapshot(&mut |c| write(Change::Classic(c))),
             Membership::Consumer(group) => group.snapshot(&mut |c| write(Change::Consumer(c))),
         }
-        write(Change::Offsets(self.offsets.snapshot()));
+        self.offsets.snapshot(&mut |c| write(Change::Offsets(c)));
     }
 
     /// An estimate of the memory that the group takes.
@@ -104,7 +106,7 @@ impl Group {
     pub fn is_abandoned(&self) -> bool {
         let expects_members =
             matches!(&self.membership, Membership::Classic(it) if it.has_invitations());
-        self.is_empty() && !expects_members && self.offsets.committed.is_empty()
+        self.is_empty() && !expects_members && self.offsets.is_empty()
     }
 
     /// When the last member left, if there ever was one.

@@ -13,6 +13,7 @@ mod embedded;
 mod group;
 mod migration;
 mod offsets;
+mod pending;
 mod roster;
 mod settings;
 mod step;
@@ -38,6 +39,7 @@ pub use consumer::{
 pub use coordinator::Coordinator;
 pub use group::Summary;
 pub use offsets::{Commit, Committed};
+pub use pending::{Authority, Transaction};
 pub use settings::Settings;
 pub use step::{Deferred, Effects, Eviction, Ticket};
 pub use store::Store;

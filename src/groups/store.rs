@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use super::Name;
 use super::group::{Change, Group};
+use super::{Authority, Name};
 
 #[derive(Clone, Debug, Default)]
 pub struct Store {
     pub(super) groups: BTreeMap<Name, Group>,
+    /// For each transaction coordinator, the latest term from which a verdict has come.
+    pub(super) terms: BTreeMap<u64, u64>,
 }
 
 impl Store {
@@ -21,6 +23,8 @@ impl Store {
             records = rest;
             if matches!(change, Change::Delete) {
                 self.groups.remove(name);
+            } else if let Change::Heard(authority) = change {
+                self.terms.insert(authority.log, authority.term);
             } else if let Some(group) = self.groups.get_mut(name) {
                 group.apply(&change);
             } else {
@@ -34,6 +38,9 @@ impl Store {
         let mut records = Vec::new();
         for (name, group) in &self.groups {
             group.snapshot(&mut |change| write_record(&mut records, name, &change));
+        }
+        for (&log, &term) in &self.terms {
+            write_record(&mut records, "", &Change::Heard(Authority { log, term }));
         }
         records
     }

@@ -21,7 +21,7 @@ pub const TIME_MAX: Duration = Duration::from_secs(3);
 const FRAME_BYTES_MAX: usize = 512;
 pub const MAGIC: &[u8] = b"leat-peer";
 /// Raised by any change to what brokers send each other.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 const OTHER_SECRET: &str =
     "the two brokers hold different secrets: give both the same --cluster-secret-file";
 

@@ -31,6 +31,10 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub fn term(self) -> u64 {
+        self.term
+    }
+
     pub fn index(self) -> u64 {
         self.index
     }

@@ -132,9 +132,7 @@ impl Broker {
             )
             .await
         {
-            Ok(Reply::Changed { index, outcomes }) => {
-                Ok((index, outcomes.into_iter().map(|it| Ok(it?)).collect()))
-            }
+            Ok(Reply::Changed { index, outcomes }) => Ok((index, outcomes)),
             other => Err(Reply::refusal(other)),
         }
     }

@@ -11,7 +11,7 @@ use super::Control;
 use super::metadata::CatalogMachine;
 use super::seeds::REMINDER_INTERVAL;
 use crate::broker::{Broker, Memory};
-use crate::cluster::{COORDINATORS, Command, FOUNDING_INCARNATION, METADATA_GROUP, Registration};
+use crate::cluster::{Command, FOUNDING_INCARNATION, METADATA_GROUP, OWN_LOGS, Registration};
 use crate::peer::{self, Identity};
 use crate::replication::{Priority, Replica};
 use crate::storage::{GroupId, Membership, ReplicaId};
@@ -66,6 +66,12 @@ impl Broker {
                 ..identity
             })
             .await?;
+        }
+        let catalog = self.catalog();
+        let is_lone = catalog.roster().members().len() == 1;
+        if let Some(change) = catalog.roster().missing_own_logs().filter(|_| is_lone) {
+            // So that the first client finds them. If this fails, steering tries again.
+            let _ = self.change(Command::Roster(change)).await;
         }
         self.spawn(self.clone().stay_registered());
         self.spawn(self.clone().steer());
@@ -193,7 +199,7 @@ impl Broker {
                 let placement = roster.placement(group);
                 placement.is_some_and(|it| !it.is_moving() && it.voters().len() >= factor)
             };
-            let mut own_groups = COORDINATORS.map(GroupId).chain([METADATA_GROUP]);
+            let mut own_groups = OWN_LOGS.map(GroupId).chain([METADATA_GROUP]);
             members.keys().all(|&node| directory.is_up(node))
                 && expected.iter().all(|it| members.contains_key(&it.node_id))
                 && (!is_forming || own_groups.all(has_formed))

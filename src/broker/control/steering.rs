@@ -58,6 +58,12 @@ impl Broker {
             }
         }
         let is_controller = directory.leader(METADATA_GROUP) == Some(self.options.node_id);
+        changes.extend(
+            catalog
+                .roster()
+                .missing_own_logs()
+                .filter(|_| is_controller),
+        );
         if is_controller && catalog.roster().members().len() > 1 {
             let moves = next_moves(&catalog, &directory);
             if !moves.is_empty() {

@@ -7,11 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::metadata::{id_taken, no_controller, outcome_unknown};
 use crate::broker::Broker;
+use crate::broker::errand::AnyErrand;
 use crate::broker::replicas::Report;
 use crate::cluster::{Change, Claim, Command, METADATA_GROUP, NodeId, Outcome, Registration};
 use crate::error::{ErrorCode, Refusal};
 use crate::peer::{Event, Events, Identity, PeerError, Protocol};
 use crate::storage::{GroupId, ReplicaId};
+
+/// Longer than an errand waits for anything that it can do without.
+const ERRAND_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Talk;
 
@@ -39,44 +43,30 @@ pub(super) enum Request {
         index: u64,
         groups: Vec<GroupId>,
     },
+    Errand(AnyErrand),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     Done,
-    Refused(Refused),
+    Refused(Refusal),
     Admitted {
         cluster_id: String,
         replica: ReplicaId,
     },
     Changed {
         index: u64,
-        outcomes: Vec<Result<Outcome, Refused>>,
+        outcomes: Vec<Result<Outcome, Refusal>>,
     },
-}
-
-/// A [`Refusal`] as it travels.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Refused(i16, String);
-
-impl From<Refusal> for Refused {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal.code.code(), refusal.message.into())
-    }
-}
-
-impl From<Refused> for Refusal {
-    fn from(Refused(code, message): Refused) -> Self {
-        let code = ErrorCode::try_from_code(code);
-        Self::new(code.unwrap_or(ErrorCode::UnknownServerError), message)
-    }
+    /// An errand's encoded output.
+    Output(Vec<u8>),
 }
 
 impl Reply {
     /// What to make of any answer but the one hoped for.
     pub fn refusal(answer: Result<Self, PeerError>) -> Refusal {
         match answer {
-            Ok(Self::Refused(refused)) => refused.into(),
+            Ok(Self::Refused(refusal)) => refusal,
             Err(PeerError::Unreachable(_) | PeerError::Refused(_)) => no_controller(),
             Ok(_) | Err(PeerError::Lost) => outcome_unknown(),
         }
@@ -100,6 +90,28 @@ impl Broker {
             .timeout(patience, call)
             .await
             .ok_or(PeerError::Lost)?
+    }
+
+    pub(in crate::broker) async fn send_errand(
+        self: &Rc<Self>,
+        node: NodeId,
+        errand: AnyErrand,
+    ) -> Result<Vec<u8>, Refusal> {
+        let call = async move |broker: Rc<Self>| {
+            let request = Request::Errand(errand);
+            broker.call(node, &request, ERRAND_PATIENCE).await
+        };
+        match self.on_shard(self.shard_of(METADATA_GROUP), call).await {
+            Ok(Reply::Output(output)) => Ok(output),
+            Ok(Reply::Refused(refusal)) => Err(refusal),
+            Err(PeerError::Unreachable(cause) | PeerError::Refused(cause)) => {
+                Err(Refusal::new(ErrorCode::NotLeaderOrFollower, cause))
+            }
+            Ok(_) | Err(PeerError::Lost) => {
+                let cause = format!("broker {node} did not answer, and may or may not have acted");
+                Err(Refusal::new(ErrorCode::RequestTimedOut, cause))
+            }
+        }
     }
 
     pub(super) async fn visit(
@@ -163,7 +175,7 @@ impl Broker {
                     let broker = self.clone();
                     self.spawn(async move {
                         let answer = broker.answer_peer(from, request).await;
-                        reply.send(&answer.unwrap_or_else(|it| Reply::Refused(it.into())));
+                        reply.send(&answer.unwrap_or_else(Reply::Refused));
                     });
                     continue;
                 }
@@ -199,13 +211,13 @@ impl Broker {
             }
             Request::Change(commands) => {
                 let (index, outcomes) = self.decide(&commands).await?;
-                let outcomes = outcomes.into_iter().map(|it| Ok(it?)).collect();
                 Ok(Reply::Changed { index, outcomes })
             }
             Request::AwaitNews { index, groups } => {
                 self.await_news(index, &groups).await;
                 Ok(Reply::Done)
             }
+            Request::Errand(errand) => errand.run(self.clone()).await.map(Reply::Output),
         }
     }
 

@@ -1,7 +1,6 @@
 //! OffsetFetch: read groups' positions.
 //!
 //! Up to version 7 it names one group, in a layout of its own, which is converted at the edges.
-//! `require_stable` asks for nothing, since without transactions every offset is stable.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -34,7 +33,9 @@ impl Handler for OffsetFetchRequest {
         let mut response = OffsetFetchResponse::default();
         if version >= 8 {
             for asked in distinct(self.groups, |it| it.group_id.clone()) {
-                response.groups.push(fetch(broker, asked, version).await);
+                response
+                    .groups
+                    .push(fetch(broker, asked, version, self.require_stable).await);
             }
             return response;
         }
@@ -46,7 +47,13 @@ impl Handler for OffsetFetchRequest {
             topics.collect()
         });
         let asked = OffsetFetchRequestGroup::default().with_group_id(self.group_id);
-        let group = fetch(broker, asked.with_topics(topics), version).await;
+        let group = fetch(
+            broker,
+            asked.with_topics(topics),
+            version,
+            self.require_stable,
+        )
+        .await;
         response
             .with_error_code(group.error_code)
             .with_topics(group.topics.into_iter().map(in_old_layout).collect())
@@ -57,6 +64,7 @@ async fn fetch(
     broker: &Rc<Broker>,
     asked: OffsetFetchRequestGroup,
     version: i16,
+    require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let catalog = broker.catalog();
     let mut topics = asked.topics;
@@ -80,7 +88,7 @@ async fn fetch(
         return group.with_error_code(code(&result));
     }
     let error_code = code(&result);
-    let offsets = result.unwrap_or_default();
+    let (offsets, unstable) = result.unwrap_or_default();
     let topics = topics.unwrap_or_else(|| all_topics(&catalog, offsets.keys().copied()));
     let mut answered = BTreeSet::new();
     for topic in topics {
@@ -94,7 +102,13 @@ async fn fetch(
         let partitions = partitions_of(&topic).map(|at| (at, offsets.get(&at)));
         let partitions = partitions
             .filter(|(at, committed)| committed.is_none() || answered.insert(*at))
-            .map(|(at, committed)| partition(at.partition, committed).with_error_code(error_code));
+            .map(
+                |(at, committed)| match require_stable && unstable.contains(&at) {
+                    true => partition(at.partition, None)
+                        .with_error_code(ErrorCode::UnstableOffsetCommit.code()),
+                    false => partition(at.partition, committed).with_error_code(error_code),
+                },
+            );
         let answer = OffsetFetchResponseTopics::default().with_partitions(partitions.collect());
         group
             .topics

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use futures::future::{join_all, join4};
 use uuid::Uuid;
 
-use crate::broker::coordinator::{Seat, Surroundings};
+use crate::broker::coordinator::GroupSeat;
+use crate::broker::seat::{Appoints, Surroundings};
 use crate::cluster::{Catalog, Command, Layout};
 use crate::error::ErrorCode;
 use crate::groups::*;
@@ -49,8 +50,10 @@ impl Surroundings for Rc<Scene> {
     fn may_serve(&self, _: GroupId, _: u64) -> bool {
         true
     }
+}
 
-    fn coordinator(&self, store: Store, now: Now) -> Coordinator {
+impl Appoints<Coordinator> for Rc<Scene> {
+    fn take_over(&self, store: Store, now: Now) -> Coordinator {
         let settings = Settings {
             initial_rebalance_delay: Duration::from_millis(5),
             ..Settings::default()
@@ -84,12 +87,12 @@ impl Scene {
         })
     }
 
-    async fn start(self: &Rc<Self>) -> Result<Rc<Seat>, StorageError> {
+    async fn start(self: &Rc<Self>) -> Result<Rc<GroupSeat>, StorageError> {
         let shards = self.node.boot(self.node.world.size(1..=2)).await?;
         let (host, log) = (shards.host(COORDINATOR), shards.log(COORDINATOR).await);
         let replica = Replica::open(host, log, Priority::Normal, Store::default())?;
         replica.until_leading().await?;
-        let seat = Seat::new(replica);
+        let seat = GroupSeat::new(replica);
         self.node
             .process()
             .spawn(seat.clone().keep_time(self.clone()));
@@ -97,7 +100,7 @@ impl Scene {
     }
 
     /// Runs every client for some rounds, or until the coordinator fails it.
-    async fn exercise(self: &Rc<Self>, seat: &Seat, rounds: usize) -> Served {
+    async fn exercise(self: &Rc<Self>, seat: &GroupSeat, rounds: usize) -> Served {
         let commit =
             |partition| self.repeat(rounds, async move || self.commit(seat, partition).await);
         let (committed, read, beaten, joined) = join4(
@@ -121,7 +124,7 @@ impl Scene {
         Ok(())
     }
 
-    async fn commit(self: &Rc<Self>, seat: &Seat, partition: usize) -> Served {
+    async fn commit(self: &Rc<Self>, seat: &GroupSeat, partition: usize) -> Served {
         self.read_offsets(seat).await?;
         let offset = self.offsets_sent[partition].get() + 1;
         self.offsets_sent[partition].set(offset);
@@ -148,7 +151,7 @@ impl Scene {
         Ok(())
     }
 
-    async fn read_offsets(self: &Rc<Self>, seat: &Seat) -> Served {
+    async fn read_offsets(self: &Rc<Self>, seat: &GroupSeat) -> Served {
         let floors = self.offsets_shown.clone();
         let offsets = seat
             .ask(self, |it| it.offsets("offsets", None, None))
@@ -169,7 +172,7 @@ impl Scene {
     }
 
     /// A member of the consumer protocol asks for something new, which must raise its epoch.
-    async fn resubscribe(self: &Rc<Self>, seat: &Seat) -> Served {
+    async fn resubscribe(self: &Rc<Self>, seat: &GroupSeat) -> Served {
         let beat = ConsumerHeartbeat {
             caller: Caller {
                 member_id: "only".into(),
@@ -192,7 +195,7 @@ impl Scene {
     }
 
     /// The classic member checks that it still has its assignment, and then gets another.
-    async fn rebalance(self: &Rc<Self>, seat: &Seat) -> Served {
+    async fn rebalance(self: &Rc<Self>, seat: &GroupSeat) -> Served {
         let (caller, assignment) = self.classic.borrow().clone();
         if let Some(assignment) = assignment {
             assert_eq!(self.sync(seat, &caller, Bytes::new()).await?, assignment);
@@ -239,7 +242,7 @@ impl Scene {
 
     async fn sync(
         self: &Rc<Self>,
-        seat: &Seat,
+        seat: &GroupSeat,
         caller: &Caller,
         share: Bytes,
     ) -> Result<Bytes, ErrorCode> {
