@@ -1,6 +1,8 @@
 //! Leat: a message broker with Kafka's model on a shard-per-core engine, and its client.
 
 #[cfg(feature = "server")]
+pub mod access;
+#[cfg(feature = "server")]
 pub mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

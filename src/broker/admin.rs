@@ -1,11 +1,12 @@
 //! The rules of administration that depend on this broker, and not on the catalog alone.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Broker, Target};
+use super::{Access, Broker, Caller, Operation, Permitted, Resource, Target, may};
 use crate::cluster::{
     Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey,
     check_topic_name,
@@ -51,10 +52,10 @@ pub struct DiskSpace {
 
 /// Runs an operation on those asks that have not been refused yet, and returns a result for
 /// every ask, in order.
-pub async fn on_accepted<A, R>(
-    asks: Vec<Result<A, Refusal>>,
-    run: impl AsyncFnOnce(Vec<A>) -> Vec<Result<R, Refusal>>,
-) -> Vec<Result<R, Refusal>> {
+pub async fn on_accepted<A, R, E>(
+    asks: Vec<Result<A, E>>,
+    run: impl AsyncFnOnce(Vec<A>) -> Vec<Result<R, E>>,
+) -> Vec<Result<R, E>> {
     let (mut accepted, mut refused) = (Vec::with_capacity(asks.len()), Vec::new());
     for (index, ask) in asks.into_iter().enumerate() {
         match ask {
@@ -83,11 +84,18 @@ impl Broker {
     /// Carries out commands on topics, and returns each topic concerned.
     pub async fn change_topics(
         self: &Rc<Self>,
+        caller: &Caller,
         commands: Vec<Result<Command, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
         let changed = self
-            .plan_and_change(commands, validate_only, |command, _, _| Ok(command))
+            .plan_and_change(
+                caller,
+                commands,
+                validate_only,
+                permit_command,
+                |it, _, _| Ok(it),
+            )
             .await;
         changed.into_iter().map(|it| Ok(it?.0)).collect()
     }
@@ -95,6 +103,7 @@ impl Broker {
     /// Returns each new topic with its replication factor.
     pub async fn create_topics(
         self: &Rc<Self>,
+        caller: &Caller,
         topics: Vec<Result<NewTopic, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<(Arc<Topic>, usize), Refusal>> {
@@ -106,16 +115,20 @@ impl Broker {
             )),
             false => self.plan_creation(topic, catalog, placer),
         };
-        self.plan_and_change(topics, validate_only, plan).await
+        let permit = |access: &Access, topic: &NewTopic| permit_creation(access, &topic.name);
+        self.plan_and_change(caller, topics, validate_only, permit, plan)
+            .await
     }
 
     pub async fn grow_topics(
         self: &Rc<Self>,
+        caller: &Caller,
         growths: Vec<Result<Growth, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
+        let permit = |access: &Access, it: &Growth| access.topic::<may::Alter>(&it.name).map(drop);
         let grown = self
-            .plan_and_change(growths, validate_only, plan_growth)
+            .plan_and_change(caller, growths, validate_only, permit, plan_growth)
             .await;
         grown.into_iter().map(|it| it.map(drop)).collect()
     }
@@ -124,8 +137,10 @@ impl Broker {
     /// bad ones cost no write. Gives each topic concerned, and its replication factor.
     async fn plan_and_change<A>(
         self: &Rc<Self>,
+        caller: &Caller,
         asks: Vec<Result<A, Refusal>>,
         validate_only: bool,
+        permit: impl Fn(&Access, &A) -> Result<(), Refusal>,
         plan: impl Fn(A, &Catalog, &mut Placer) -> Result<Command, Refusal>,
     ) -> Vec<Result<(Arc<Topic>, usize), Refusal>> {
         if let Err(refusal) = self.catch_up().await {
@@ -134,14 +149,16 @@ impl Broker {
                 .map(|ask| ask.and(Err(refusal.clone())))
                 .collect();
         }
-        let before = self.catalog();
+        let (before, access) = (self.catalog(), self.access(caller));
         let (mut trial, mut placer) = (
             Catalog::clone(&before),
             Placer::new(&before, &self.directory()),
         );
         let mut room = self.partition_room(&before);
         let tried = asks.into_iter().map(|ask| {
-            let command = plan(ask?, &trial, &mut placer)?;
+            let ask = ask?;
+            permit(&access, &ask)?;
+            let command = plan(ask, &trial, &mut placer)?;
             let topic = topic_of(room.apply(&mut trial, command.clone())?);
             let factor = trial
                 .placement(topic.partitions[0])
@@ -176,15 +193,25 @@ impl Broker {
     }
 
     /// Creates those of these topics that are missing, if this broker creates topics on demand.
-    /// The catalog shows the result: a topic that could not be created is still missing.
-    pub async fn auto_create(self: &Rc<Self>, names: impl Iterator<Item = &str>) {
-        // Without a controller, waiting for one would hold up the news of the other topics.
-        if !self.options().auto_create_topics || self.directory().leader(METADATA_GROUP).is_none() {
-            return;
+    /// Returns those that the caller may not create. The catalog shows what came of the others.
+    pub async fn auto_create<'a>(
+        self: &Rc<Self>,
+        caller: &Caller,
+        names: impl Iterator<Item = &'a str>,
+    ) -> HashSet<&'a str> {
+        let (access, mut denied) = (self.access(caller), HashSet::new());
+        if !self.options().auto_create_topics {
+            return denied;
         }
-        let catalog = self.catalog();
-        let missing = names.filter(|name| catalog.topic(name).is_none());
-        let legal = missing
+        let missing = names.filter(|name| access.catalog().topic(name).is_none());
+        let visible =
+            missing.filter(|name| access.allows(Operation::Describe, Resource::Topic(name)));
+        let permitted = visible.filter(|&name| {
+            let is_denied = permit_creation(&access, name).is_err();
+            denied.extend(is_denied.then_some(name));
+            !is_denied
+        });
+        let legal = permitted
             .filter(|name| check_new_name(name).is_ok())
             .take(NEW_TOPICS_MAX);
         let topics = legal.map(|name| {
@@ -194,11 +221,12 @@ impl Broker {
             })
         });
         let topics: Vec<_> = topics.collect();
-        if topics.is_empty() {
-            return;
+        // Without a controller, waiting for one would hold up the news of the other topics.
+        if topics.is_empty() || self.directory().leader(METADATA_GROUP).is_none() {
+            return denied;
         }
         let mut refusals = self
-            .create_topics(topics, false)
+            .create_topics(caller, topics, false)
             .await
             .into_iter()
             .filter_map(Result::err);
@@ -207,6 +235,7 @@ impl Broker {
         {
             tracing::warn!("a topic could not be created on demand: {refusal}");
         }
+        denied
     }
 
     fn plan_creation(
@@ -264,10 +293,10 @@ impl Broker {
     }
 }
 
-impl Target {
+impl Target<may::Delete> {
     /// A partition whose records below `before` may be deleted on request.
     pub fn for_deletion(
-        topic: &Topic,
+        topic: Permitted<may::Delete>,
         number: i32,
         before: Option<Offset>,
     ) -> Result<Self, Refusal> {
@@ -283,6 +312,32 @@ impl Target {
             ));
         }
         Ok(target)
+    }
+}
+
+fn permit_creation(access: &Access, name: &str) -> Result<(), Refusal> {
+    match access.allows(Operation::Create, Resource::Cluster) {
+        true => Ok(()),
+        false => access.require(Operation::Create, Resource::Topic(name)),
+    }
+}
+
+fn permit_command(access: &Access, command: &Command) -> Result<(), Refusal> {
+    fn on_topic<R: super::Right>(access: &Access, key: &TopicKey) -> Result<(), Refusal> {
+        match key {
+            TopicKey::Name(name) => access.topic::<R>(name).map(drop),
+            TopicKey::Id(id) => access.topic_by_id::<R>(*id).map(drop),
+        }
+    }
+    match command {
+        Command::DeleteTopic { .. } if access.allows(Operation::Delete, Resource::Cluster) => {
+            Ok(())
+        }
+        // Whoever may know that there is no such topic is told so.
+        Command::DeleteTopic { topic } => on_topic::<may::Describe>(access, topic)
+            .and_then(|()| on_topic::<may::Delete>(access, topic)),
+        Command::AlterSettings { topic, .. } => on_topic::<may::AlterConfigs>(access, topic),
+        _ => access.require(Operation::Alter, Resource::Cluster),
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 
-use super::{Broker, Fetched, Isolation, Target};
+use super::{Broker, Caller, Fetched, Isolation, Target, may};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{self, Offset};
 use crate::runtime::Signal;
@@ -19,7 +19,7 @@ const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
-    pub target: Target,
+    pub target: Target<may::Read>,
     pub offset: Offset,
     pub max_bytes: usize,
     pub isolation: Isolation,
@@ -37,13 +37,19 @@ type Results = Vec<Result<Fetched, Refusal>>;
 impl Broker {
     /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed. The first
     /// partition with records yields a whole batch, whatever the limits.
-    pub async fn fetch(self: &Rc<Self>, reads: &[Read], limits: FetchLimits) -> Results {
+    pub async fn fetch(
+        self: &Rc<Self>,
+        caller: &Caller,
+        reads: &[Read],
+        limits: FetchLimits,
+    ) -> Results {
         let deadline = self.clock().now() + limits.max_wait.min(WAIT_MAX);
         let max_bytes = limits.max_bytes.min(self.memory.fetch_bytes_max());
         let limits = FetchLimits {
             max_bytes,
             ..limits
         };
+        let mut has_waited = false;
         loop {
             self.memory.reply_room().await;
             let wait = deadline.saturating_sub(self.clock().now());
@@ -59,11 +65,27 @@ impl Broker {
                 Some(signal) => {
                     drop(results);
                     self.clock().timeout(wait, signal.wait()).await;
+                    has_waited = true;
                 }
                 None => {
+                    if has_waited && !caller.is_above_acls() {
+                        self.withhold_revoked(caller, reads, &mut results);
+                    }
                     share_limit(reads, &mut results, max_bytes);
                     return results;
                 }
+            }
+        }
+    }
+
+    /// A fetch that was waiting when its right was revoked must not get what was written since.
+    fn withhold_revoked(&self, caller: &Caller, reads: &[Read], results: &mut Results) {
+        let access = self.access(caller);
+        for (read, result) in reads.iter().zip(results) {
+            if result.as_ref().is_ok_and(|it| !it.batches.is_empty())
+                && let Err(refusal) = access.target::<may::Read>(read.target.group)
+            {
+                *result = Err(refusal);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::Broker;
+use super::{Broker, ClusterPermit, may};
 use crate::error::Refusal;
 use crate::partition::{Partition, Proposal};
 use crate::record::{Control, Marker};
@@ -28,6 +28,7 @@ impl Broker {
 
     pub async fn abort_by_force(
         self: &Rc<Self>,
+        _: ClusterPermit<may::Alter>,
         aborts: Vec<(GroupId, ForcedAbort)>,
     ) -> Vec<Result<(), Refusal>> {
         self.end_transactions(aborts, |partition, it, now_ms| {

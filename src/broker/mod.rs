@@ -3,6 +3,7 @@
 //! Each shard has a [`Broker`] of its own. An operation may start on any, and is routed to the
 //! shards that own its partitions.
 
+mod access;
 mod admin;
 mod control;
 pub(crate) mod coordinator;
@@ -29,15 +30,16 @@ use std::rc::Rc;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
+pub use access::{Access, ClusterPermit, Permitted, Right, Target, may};
 pub use admin::{Growth, NewTopic, on_accepted};
 pub use control::stored_catalog;
 pub use fetch::{FetchLimits, Read};
 pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use moves::Reassignment;
-pub use partitions::Target;
 pub use produce::{Acks, Appended, Produce};
 
+pub use crate::access::{Caller, Operation, Resource};
 use crate::cluster::{Catalog, Directory};
 pub use crate::partition::{ActiveProducer, Fetched, Found, Isolation, OffsetQuery};
 use crate::replication::Host;

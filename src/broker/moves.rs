@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::replicas::own_log_contents;
-use super::{Broker, on_accepted};
+use super::{Broker, Caller, ClusterPermit, Operation, Resource, may, on_accepted};
 use crate::cluster::{
     AdminRequest, BrokerStatus, Catalog, Change, ClusterStatus, Command, FIRST_PARTITION_GROUP,
     METADATA_GROUP, NodeId, Placement, Placer, Policy, Registration, next_moves,
@@ -58,8 +58,14 @@ impl Broker {
 
     pub async fn administer(
         self: &Rc<Self>,
+        caller: &Caller,
         request: AdminRequest,
     ) -> Result<ClusterStatus, Refusal> {
+        let operation = match request {
+            AdminRequest::Status => Operation::Describe,
+            _ => Operation::Alter,
+        };
+        self.authorize(caller, operation, Resource::Cluster)?;
         if request != AdminRequest::Status {
             self.catch_up().await?;
             let commands = self.plan(request)?.into_iter().map(Command::Roster);
@@ -192,6 +198,7 @@ impl Broker {
     /// Starts each move. The caller has caught up with the catalog.
     pub async fn reassign(
         self: &Rc<Self>,
+        _: ClusterPermit<may::Alter>,
         wishes: Vec<Result<Reassignment, Refusal>>,
         may_resize: bool,
     ) -> Vec<Result<(), Refusal>> {
@@ -208,6 +215,7 @@ impl Broker {
     /// Leaders hand back to their preferred replicas unasked, so this only waits for that.
     pub async fn elect_preferred(
         &self,
+        _: ClusterPermit<may::Alter>,
         groups: Vec<GroupId>,
         patience: Duration,
     ) -> Vec<Result<(), Refusal>> {

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{ActiveProducer, Broker, Found, Isolation, OffsetQuery, Target};
+use super::{
+    ActiveProducer, Broker, ClusterPermit, Found, Isolation, OffsetQuery, Right, Target, may,
+};
 use crate::error::Refusal;
 use crate::partition::Partition;
 use crate::record::{LeaderEpoch, Offset};
@@ -11,7 +13,7 @@ use crate::storage::GroupId;
 impl Broker {
     pub async fn list_offsets(
         self: &Rc<Self>,
-        queries: Vec<(Target, OffsetQuery)>,
+        queries: Vec<(Target<may::Describe>, OffsetQuery)>,
         isolation: Isolation,
     ) -> Vec<Result<Option<Found>, Refusal>> {
         self.ask_leaders(queries, async move |partition, query| {
@@ -22,7 +24,7 @@ impl Broker {
 
     pub async fn epoch_ends(
         self: &Rc<Self>,
-        queries: Vec<(Target, LeaderEpoch)>,
+        queries: Vec<(Target<may::Describe>, LeaderEpoch)>,
     ) -> Vec<Result<Option<(LeaderEpoch, Offset)>, Refusal>> {
         self.ask_leaders(queries, async |partition, epoch| {
             Ok(partition.epoch_end(epoch))
@@ -32,7 +34,7 @@ impl Broker {
 
     pub async fn describe_producers(
         self: &Rc<Self>,
-        targets: Vec<Target>,
+        targets: Vec<Target<may::Read>>,
     ) -> Vec<Result<Vec<ActiveProducer>, Refusal>> {
         let questions = targets.into_iter().map(|target| (target, ())).collect();
         self.ask_leaders(questions, async |partition, ()| Ok(partition.producers()))
@@ -40,7 +42,11 @@ impl Broker {
     }
 
     /// The size of this broker's replica of each partition, if it has a sound one.
-    pub async fn replica_sizes(self: &Rc<Self>, groups: Vec<GroupId>) -> Vec<Option<u64>> {
+    pub async fn replica_sizes(
+        self: &Rc<Self>,
+        _: ClusterPermit<may::Describe>,
+        groups: Vec<GroupId>,
+    ) -> Vec<Option<u64>> {
         let measure = async |broker: Rc<Self>, groups: Vec<GroupId>| {
             let size_bytes = |group| {
                 let log = broker.partition(group).ok()?.replica.log.clone();
@@ -55,7 +61,7 @@ impl Broker {
     /// Gives the offsets that the logs now start at.
     pub async fn delete_records(
         self: &Rc<Self>,
-        cuts: Vec<(Target, Option<Offset>)>,
+        cuts: Vec<(Target<may::Delete>, Option<Offset>)>,
     ) -> Vec<Result<Offset, Refusal>> {
         let delete = async |partition: Rc<Partition>, offset: Option<Offset>| {
             let ticket = partition.delete_below(offset.unwrap_or(partition.high_watermark()))?;
@@ -66,12 +72,12 @@ impl Broker {
     }
 
     /// Puts each question to its partition, on that partition's shard.
-    async fn ask_leaders<Q: Send + 'static, A: Send + 'static>(
+    async fn ask_leaders<R: Right, Q: Send + 'static, A: Send + 'static>(
         self: &Rc<Self>,
-        questions: Vec<(Target, Q)>,
+        questions: Vec<(Target<R>, Q)>,
         ask: impl AsyncFn(Rc<Partition>, Q) -> Result<A, Refusal> + Clone + Send + 'static,
     ) -> Vec<Result<A, Refusal>> {
-        let ask_here = async move |broker: Rc<Self>, questions: Vec<(Target, Q)>| {
+        let ask_here = async move |broker: Rc<Self>, questions: Vec<(Target<R>, Q)>| {
             let mut answers = Vec::with_capacity(questions.len());
             for (target, question) in questions {
                 answers.push(async { ask(broker.leader(target)?, question).await }.await);

@@ -6,39 +6,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Broker;
 use super::replicas::AnyReplica;
+use super::{Broker, Target};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
-use crate::record::LeaderEpoch;
 use crate::storage::{GroupId, Log, Rolling, StorageError};
-
-/// A partition, and the leader epoch that the client believes it to be in.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub group: GroupId,
-    pub leader_epoch: Option<LeaderEpoch>,
-}
-
-impl Target {
-    /// A negative `leader_epoch` matches any.
-    pub fn new(topic: &Topic, partition: i32, leader_epoch: i32) -> Result<Self, Refusal> {
-        let group = usize::try_from(partition)
-            .ok()
-            .and_then(|index| topic.partitions.get(index));
-        let unknown = || {
-            Refusal::new(
-                ErrorCode::UnknownTopicOrPartition,
-                format!("topic {} has no partition {partition}", topic.name),
-            )
-        };
-        Ok(Self {
-            group: *group.ok_or_else(unknown)?,
-            leader_epoch: (leader_epoch >= 0).then_some(LeaderEpoch(leader_epoch)),
-        })
-    }
-}
 
 pub(super) struct Owned {
     pub topic: Arc<Topic>,
@@ -61,7 +34,7 @@ impl Broker {
     }
 
     /// The partition, if it is led here in the epoch that the client expects.
-    pub(super) fn leader(&self, target: Target) -> Result<Rc<Partition>, Refusal> {
+    pub(super) fn leader<R>(&self, target: Target<R>) -> Result<Rc<Partition>, Refusal> {
         let partition = self.partition(target.group)?;
         partition.check_epoch(target.leader_epoch)?;
         Ok(partition)

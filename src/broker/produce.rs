@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Broker, Target};
+use super::{Broker, Permitted, may};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
@@ -133,8 +133,8 @@ impl Broker {
 }
 
 impl Produce<'_> {
-    pub fn add(&mut self, topic: &Topic, partition: i32, batch: Bytes) {
-        let checked = self.check(topic, partition, batch);
+    pub fn add(&mut self, topic: Permitted<may::Write>, partition: i32, batch: Bytes) {
+        let checked = self.check(&topic, partition, batch);
         self.batches.push(checked);
     }
 
@@ -151,7 +151,7 @@ impl Produce<'_> {
     }
 
     fn check(&mut self, topic: &Topic, partition: i32, batch: Bytes) -> Result<Checked, Refusal> {
-        let Target { group, .. } = Target::new(topic, partition, -1)?;
+        let group = topic.group(partition)?;
         if self
             .named
             .as_mut()

@@ -11,6 +11,7 @@ use super::{
     CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster,
     TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
 };
+use crate::access::{Acl, AclFilter, Acls};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
 
@@ -50,6 +51,8 @@ pub enum Command {
         edits: Vec<(String, Edit)>,
     },
     Roster(Change),
+    CreateAcl(Acl),
+    DeleteAcls(AclFilter),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,14 +69,15 @@ pub enum Outcome {
     Topic(Arc<Topic>),
     /// A topic as it was before being deleted.
     Deleted(Arc<Topic>),
+    DeletedAcls(Vec<Acl>),
 }
 
 /// A clone shares the topics, and allocates only the nodes of the indexes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Snapshot", into = "Snapshot")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
-    counters: Counters,
-    roster: Roster,
+    pub(super) counters: Counters,
+    pub(super) roster: Roster,
+    pub(super) acls: Arc<Acls>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: BTreeMap<Uuid, Arc<Topic>>,
     /// Kafka lets no two names differ only in `.` against `_`, which its metrics conflate.
@@ -84,19 +88,11 @@ pub struct Catalog {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Counters {
+pub(super) struct Counters {
     cluster_id: Option<String>,
     /// Never decreases, so that a deleted partition's files are never taken for a new one's.
     partitions_ever: u64,
     next_producer_id: i64,
-}
-
-/// The catalog without its indexes, as it is stored.
-#[derive(Serialize, Deserialize)]
-struct Snapshot {
-    counters: Counters,
-    roster: Roster,
-    topics: Vec<Arc<Topic>>,
 }
 
 impl Catalog {
@@ -106,6 +102,10 @@ impl Catalog {
 
     pub fn roster(&self) -> &Roster {
         &self.roster
+    }
+
+    pub fn acls(&self) -> &Acls {
+        &self.acls
     }
 
     /// Like [`Roster::placement`], with Kafka's error for a miss.
@@ -197,6 +197,16 @@ impl Catalog {
                 return Ok(Outcome::Done);
             }
             Command::Roster(change) => return self.roster.apply(change).map(|()| Outcome::Done),
+            Command::CreateAcl(acl) => {
+                return Arc::make_mut(&mut self.acls)
+                    .add(&acl)
+                    .map(|()| Outcome::Done);
+            }
+            Command::DeleteAcls(filter) => {
+                return Ok(Outcome::DeletedAcls(
+                    Arc::make_mut(&mut self.acls).remove(&filter),
+                ));
+            }
             Command::ReserveProducerIds { count } => {
                 let start = self.counters.next_producer_id;
                 self.counters.next_producer_id += count;
@@ -286,7 +296,7 @@ impl Catalog {
         Ok(topic)
     }
 
-    fn put(&mut self, topic: Arc<Topic>) {
+    pub(super) fn put(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
         self.by_name
             .insert(topic.name.as_str().into(), topic.clone());
@@ -329,35 +339,6 @@ fn run_starts(topic: &Topic) -> impl Iterator<Item = (GroupId, usize)> {
 
 fn metric_name(name: &str) -> Arc<str> {
     name.replace('.', "_").into()
-}
-
-impl From<Catalog> for Snapshot {
-    fn from(catalog: Catalog) -> Self {
-        let topics = catalog.by_name.into_values().collect();
-        Self {
-            counters: catalog.counters,
-            roster: catalog.roster,
-            topics,
-        }
-    }
-}
-
-impl From<Snapshot> for Catalog {
-    fn from(
-        Snapshot {
-            counters,
-            roster,
-            topics,
-        }: Snapshot,
-    ) -> Self {
-        let mut catalog = Self {
-            counters,
-            roster,
-            ..Self::default()
-        };
-        topics.into_iter().for_each(|topic| catalog.put(topic));
-        catalog
-    }
 }
 
 #[cfg(test)]
@@ -486,7 +467,7 @@ mod tests {
                     Ok(_) => {}
                     Err(_) => prop_assert_eq!(&catalog, &before),
                 }
-                let restored: Catalog = postcard::from_bytes(&postcard::to_stdvec(&catalog)?)?;
+                let restored = Catalog::decode(&catalog.encode())?;
                 prop_assert_eq!(&restored, &catalog);
             }
             let groups: BTreeSet<_> = owners.iter().map(|owner| owner.0).collect();

@@ -13,6 +13,7 @@ mod placer;
 mod roster;
 mod setting_table;
 mod settings;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod topic;

@@ -23,6 +23,18 @@ pub struct Topic {
     pub settings: TopicSettings,
 }
 
+impl Topic {
+    /// The Raft group behind a partition, with Kafka's error for a miss.
+    pub fn group(&self, partition: i32) -> Result<GroupId, Refusal> {
+        let index = usize::try_from(partition).ok();
+        let group = index.and_then(|index| self.partitions.get(index));
+        group.copied().ok_or_else(|| {
+            let cause = format!("topic {} has no partition {partition}", self.name);
+            Refusal::new(ErrorCode::UnknownTopicOrPartition, cause)
+        })
+    }
+}
+
 /// Accepts the names that Kafka accepts.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

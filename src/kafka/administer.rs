@@ -12,6 +12,6 @@ impl Private for AdminRequest {
 
 impl PrivateHandler for AdminRequest {
     async fn answer(self, session: &Session) -> Result<ClusterStatus, Refusal> {
-        session.broker.administer(self).await
+        session.broker.administer(&session.caller, self).await
     }
 }

@@ -13,6 +13,7 @@ use super::api::Handler;
 use super::codec::Call;
 use super::describe_configs::{BROKER, TOPIC, no_such_resource};
 use super::translate::{error_code, error_message, invalid_request, once_each};
+use crate::broker::may;
 use crate::cluster::{Command, Edit, TopicKey};
 use crate::error::Refusal;
 
@@ -85,6 +86,7 @@ async fn alter(
     validate_only: bool,
 ) -> impl Iterator<Item = (Resource, i16, Option<StrBytes>)> {
     let (resources, changes) = once_each(resources);
+    let on_brokers = move || session.access().cluster::<may::AlterConfigs>().map(drop);
     // A broker has no overrides, so deleting some succeeds. Kafka's reassignment tool does that.
     let only_deletes = |changes: &Vec<Change>| changes.iter().all(|(_, (op, _))| *op == DELETE);
     let is_done_already: Vec<_> = (resources.iter().zip(&changes))
@@ -102,17 +104,22 @@ async fn alter(
                     edits,
                 })
             }
-            BROKER => Err(invalid_request(
+            BROKER => on_brokers().and(Err(invalid_request(
                 "a broker's settings are fixed while it runs: restart `leat serve` with new ones",
-            )),
+            ))),
             _ => Err(no_such_resource()),
         });
     let results = session
         .broker
-        .change_topics(commands.collect(), validate_only)
+        .change_topics(&session.caller, commands.collect(), validate_only)
         .await;
-    let results = (results.into_iter().zip(is_done_already))
-        .map(|(result, is_done)| if is_done { Ok(()) } else { result.map(drop) });
+    let results = (results.into_iter().zip(is_done_already)).map(move |(result, is_done)| {
+        if is_done {
+            on_brokers()
+        } else {
+            result.map(drop)
+        }
+    });
     let rows = resources.into_iter().zip(results);
     rows.map(|(resource, result)| (resource, error_code(&result), error_message(&result)))
 }

@@ -17,7 +17,7 @@ use futures::future::{Either, LocalBoxFuture, poll_fn, select};
 use kafka_protocol::messages::ApiKey;
 
 use super::{Close, Session, frame_bytes_max};
-use crate::broker::{Broker, Memory};
+use crate::broker::{Broker, Caller, Memory};
 use crate::link::{BUFFER_BYTES, Frame, Inbound, Link, Outbound};
 use crate::runtime::Condition;
 
@@ -43,7 +43,10 @@ struct Pipeline {
 
 /// Serves the connection until it ends, and says why it did.
 pub async fn serve(broker: &Rc<Broker>, link: &mut Link) -> io::Error {
-    let (session, pipeline) = (Session::new(broker.clone(), link.peer), Pipeline::default());
+    let (session, pipeline) = (
+        Session::new(broker.clone(), Caller::unchecked(link.peer)),
+        Pipeline::default(),
+    );
     let Err(error) = {
         let read = pin!(read_requests(
             &session,

@@ -32,7 +32,7 @@ impl Handler for CreatePartitionsRequest {
         });
         let results = session
             .broker
-            .grow_topics(growths.collect(), self.validate_only)
+            .grow_topics(&session.caller, growths.collect(), self.validate_only)
             .await;
 
         let rows = names.into_iter().zip(results).map(|(name, result)| {

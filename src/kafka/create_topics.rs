@@ -13,7 +13,7 @@ use super::api::Handler;
 use super::codec::Call;
 use super::describe_configs::topic_value;
 use super::translate::{error_code, error_message, once_each};
-use crate::broker::NewTopic;
+use crate::broker::{NewTopic, Operation, Resource};
 use crate::cluster::{Edit, SETTINGS, Topic};
 use crate::error::{ErrorCode, Refusal};
 
@@ -25,15 +25,21 @@ impl Handler for CreateTopicsRequest {
         let new_topics = asked.into_iter().map(|topic| new_topic(topic?)).collect();
         let results = session
             .broker
-            .create_topics(new_topics, self.validate_only)
+            .create_topics(&session.caller, new_topics, self.validate_only)
             .await;
 
+        let access = session.access();
+        let may_see_settings =
+            |name: &str| access.allows(Operation::DescribeConfigs, Resource::Topic(name));
         let topics = names.into_iter().zip(results).map(|(name, result)| {
             let row = CreatableTopicResult::default()
                 .with_name(name.clone())
                 .with_error_code(error_code(&result))
                 .with_error_message(error_message(&result));
             match result {
+                Ok((topic, _)) if call.version >= 5 && !may_see_settings(&topic.name) => row
+                    .with_topic_id(topic.id)
+                    .with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code()),
                 Ok((topic, factor)) if call.version >= 5 => row
                     .with_topic_id(topic.id)
                     .with_num_partitions(topic.partitions.len() as i32)

@@ -30,9 +30,9 @@ impl Handler for DeleteRecordsRequest {
                 .map(|asked| (asked.partition_index, asked.offset));
             topics.entry(topic.name).or_default().extend(offsets);
         }
-        let (catalog, mut asks) = (session.broker.catalog(), Vec::new());
+        let (access, mut asks) = (session.access(), Vec::new());
         for (name, offsets) in &topics {
-            let found = catalog.require(name);
+            let found = access.topic(name);
             asks.extend(offsets.iter().map(|(&number, &offset)| {
                 let before = (offset != HIGH_WATERMARK).then_some(Offset(offset));
                 Ok((

@@ -36,7 +36,7 @@ impl Handler for DeleteTopicsRequest {
         });
         let results = session
             .broker
-            .change_topics(commands.collect(), false)
+            .change_topics(&session.caller, commands.collect(), false)
             .await;
 
         let rows = keys.into_iter().zip(results).map(|(key, result)| {

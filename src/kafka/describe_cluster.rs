@@ -9,10 +9,8 @@ use super::Session;
 use super::api::Handler;
 use super::codec::Call;
 use super::translate::{operation_bits, text};
+use crate::broker::Resource;
 use crate::error::ErrorCode;
-
-/// Create, alter, describe, cluster action, describe configs, alter configs, idempotent write.
-pub(super) const CLUSTER_OPERATIONS: &[u8] = &[5, 7, 8, 9, 10, 11, 12];
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -41,7 +39,8 @@ impl Handler for DescribeClusterRequest {
         });
         let operations = operation_bits(
             self.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            &session.access(),
+            Resource::Cluster,
         );
         response
             .with_cluster_id(text(

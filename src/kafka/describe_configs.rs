@@ -12,7 +12,7 @@ use super::Session;
 use super::api::{Api, CONTROL_FRAME_BYTES_MAX};
 use super::codec::{Call, Close, decode};
 use super::translate::{error_code, error_message, invalid_request, text};
-use crate::broker::Options;
+use crate::broker::{Options, may};
 use crate::cluster::{SETTINGS, Setting, Topic, ValueType, check_topic_name};
 use crate::error::Refusal;
 
@@ -51,22 +51,24 @@ fn answer(call: &Call, session: &Session) -> Result<Vec<Bytes>, Close> {
     });
     let resources: IndexMap<_, _> = resources.collect();
 
-    let (catalog, options) = (session.broker.catalog(), session.broker.options());
+    let (access, options) = (session.access(), session.broker.options());
     let (mut reply, throttle_ms) = (call.reply_to().writer(2048), 0);
     reply.i32(throttle_ms);
     reply.length(Some(resources.len()));
     for ((kind, name), keys) in resources {
         let configs = match kind {
             TOPIC => check_topic_name(name)
-                .and_then(|()| catalog.require(name))
-                .map(|topic| topic_configs(topic, &request)),
-            BROKER if name.is_empty() || name.parse() == Ok(options.node_id) => Ok(broker_configs(
-                options,
-                catalog.roster().default_replication_factor(),
-            )),
-            BROKER => Err(invalid_request(
-                "only the broker with this id can describe it",
-            )),
+                .and_then(|()| access.topic::<may::DescribeConfigs>(name))
+                .map(|topic| topic_configs(&topic, &request)),
+            BROKER => access.cluster::<may::DescribeConfigs>().and_then(|_| {
+                let factor = access.catalog().roster().default_replication_factor();
+                match name.is_empty() || name.parse() == Ok(options.node_id) {
+                    true => Ok(broker_configs(options, factor)),
+                    false => Err(invalid_request(
+                        "only the broker with this id can describe it",
+                    )),
+                }
+            }),
             _ => Err(no_such_resource()),
         };
         let row = DescribeConfigsResult::default()

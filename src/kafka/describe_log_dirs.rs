@@ -18,11 +18,26 @@ use crate::storage::GroupId;
 impl Handler for DescribeLogDirsRequest {
     const SERVED: RangeInclusive<i16> = 1..=5;
 
-    async fn answer(self, _: &Call<'_>, session: &Session) -> DescribeLogDirsResponse {
+    async fn answer(self, call: &Call<'_>, session: &Session) -> DescribeLogDirsResponse {
+        let permit = match session.access().cluster() {
+            Ok(permit) => permit,
+            Err(refusal) => {
+                // Before version 3, an empty list is the only way to say no.
+                let code = if call.version >= 3 {
+                    refusal.code.code()
+                } else {
+                    0
+                };
+                return DescribeLogDirsResponse::default().with_error_code(code);
+            }
+        };
         let (broker, catalog) = (&session.broker, session.broker.catalog());
         let chosen = choose(self, &catalog);
         let groups = chosen.values().flatten().map(|(_, group)| *group);
-        let mut sizes = broker.replica_sizes(groups.collect()).await.into_iter();
+        let mut sizes = broker
+            .replica_sizes(permit, groups.collect())
+            .await
+            .into_iter();
 
         let topics = chosen.into_iter().map(|(name, partitions)| {
             let partitions = partitions.into_iter().zip(&mut sizes);

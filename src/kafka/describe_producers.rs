@@ -24,9 +24,9 @@ impl Handler for DescribeProducersRequest {
             let numbers = topics.entry(topic.name).or_default();
             numbers.extend(topic.partition_indexes);
         }
-        let (broker, catalog) = (&session.broker, session.broker.catalog());
+        let (broker, access) = (&session.broker, session.access());
         let targets = topics.iter().flat_map(|(name, numbers)| {
-            let found = catalog.require(name);
+            let found = access.topic(name);
             (numbers.iter()).map(move |&number| Target::new(found.clone()?, number, -1))
         });
         let results = on_accepted(targets.collect(), async |it| {

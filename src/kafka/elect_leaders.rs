@@ -20,28 +20,31 @@ const UNCLEAN: i8 = 1;
 impl Handler for ElectLeadersRequest {
     const SERVED: RangeInclusive<i16> = 0..=2;
 
-    async fn answer(self, _: &Call<'_>, session: &Session) -> ElectLeadersResponse {
+    async fn answer(self, call: &Call<'_>, session: &Session) -> ElectLeadersResponse {
         let (broker, catalog) = (&session.broker, &session.broker.catalog());
+        let permit = session.access().cluster();
         let is_for_all = self.topic_partitions.is_none();
         let asked: Vec<(_, Vec<i32>)> = match self.topic_partitions {
             Some(topics) => topics
                 .into_iter()
                 .map(|it| (it.topic, it.partitions))
                 .collect(),
+            None if permit.is_err() => Vec::new(),
             None => catalog
                 .topics()
                 .map(|it| (topic_name(it), (0..it.partitions.len() as i32).collect()))
                 .collect(),
         };
         let groups = asked.iter().flat_map(|(name, numbers)| {
+            let permit = &permit;
             numbers
                 .iter()
-                .map(move |&number| group_of(catalog, name, number))
+                .map(move |&number| permit.clone().and_then(|_| group_of(catalog, name, number)))
         });
         let patience = Duration::from_millis(self.timeout_ms.max(0) as u64);
-        let elect = async |groups: Vec<_>| match self.election_type {
-            PREFERRED => broker.elect_preferred(groups, patience).await,
-            UNCLEAN => groups
+        let elect = async |groups: Vec<_>| match (self.election_type, permit.clone()) {
+            (PREFERRED, Ok(permit)) => broker.elect_preferred(permit, groups, patience).await,
+            (UNCLEAN, _) => groups
                 .into_iter()
                 .map(|it| Err(refuse_unclean(broker, it)))
                 .collect(),
@@ -66,7 +69,13 @@ impl Handler for ElectLeadersRequest {
                 .with_topic(name)
                 .with_partition_result(rows.collect())
         });
-        ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+        ElectLeadersResponse::default()
+            .with_error_code(if call.version >= 1 {
+                error_code(&permit)
+            } else {
+                0
+            })
+            .with_replica_election_results(topics.collect())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Fetch: reads the session's partitions, and replies with their batches by reference.
 
 use std::mem::take;
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use super::api::{Api, CONTROL_FRAME_BYTES_MAX};
 use super::codec::{Call, Close, FetchRequest, Writer};
 use super::fetch_session::FetchSession;
 use super::translate::{isolation, resolve};
-use crate::broker::{Broker, FetchLimits, Fetched, Isolation, Read, Target, on_accepted};
+use crate::broker::{FetchLimits, Fetched, Isolation, Read, Target, on_accepted};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
 
@@ -52,13 +51,7 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         }
     };
 
-    let results = read(
-        &connection.broker,
-        &session,
-        limits,
-        isolation(read_committed),
-    )
-    .await;
+    let results = read(connection, &session, limits, isolation(read_committed)).await;
     let rows = news(&mut session, results);
     let mut reply = start_reply(call, 0, session.id, rows.len());
     write_topics(&mut reply, &session, rows, read_committed);
@@ -71,17 +64,17 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
 
 /// One result for each partition, in the session's order.
 async fn read(
-    broker: &Rc<Broker>,
+    connection: &Session,
     session: &FetchSession,
     mut limits: FetchLimits,
     isolation: Isolation,
 ) -> Vec<Result<Fetched, Refusal>> {
-    let catalog = broker.catalog();
+    let (broker, access) = (&connection.broker, connection.access());
     let read_at = |index| {
         let ((topic, number), position) = session.partitions.get_index(index).expect("in range");
         let wanted = position.wanted;
         Ok(Read {
-            target: Target::new(resolve(&catalog, topic)?, *number, wanted.leader_epoch)?,
+            target: Target::new(resolve(&access, topic)?, *number, wanted.leader_epoch)?,
             offset: Offset(wanted.offset),
             max_bytes: wanted.max_bytes.max(0) as usize,
             isolation,
@@ -89,11 +82,14 @@ async fn read(
     };
     let reads: Vec<_> = session.order().map(read_at).collect();
     // A long wait must not keep an outdated catalog in memory.
-    drop(catalog);
+    drop(access);
     if reads.iter().any(Result::is_err) {
         limits.max_wait = Duration::ZERO;
     }
-    on_accepted(reads, async |reads| broker.fetch(&reads, limits).await).await
+    on_accepted(reads, async |reads| {
+        broker.fetch(&connection.caller, &reads, limits).await
+    })
+    .await
 }
 
 /// Keeps the results that tell the consumer something. In a new session, all do.
@@ -194,6 +190,7 @@ fn known_to_consumers(code: ErrorCode, version: i16) -> ErrorCode {
         | CorruptMessage
         | UnknownTopicOrPartition
         | UnknownTopicId
+        | TopicAuthorizationFailed
         | FencedLeaderEpoch
         | UnknownLeaderEpoch
         | OffsetNotAvailable

@@ -17,11 +17,11 @@ impl Handler for InitProducerIdRequest {
         let producer_id = match self.transactional_id {
             // As in Kafka, a producer that asks to bump its epoch gets a new id instead.
             None if (self.producer_id.0 == -1) == (self.producer_epoch == -1) => {
-                let producer_id = session.broker.new_producer_id().await;
-                producer_id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)
+                let producer_id = session.broker.idempotent_producer_id(&session.caller).await;
+                producer_id.map_err(|refusal| refusal.code)
             }
             Some(id) if !id.is_empty() => {
-                let peer = session.peer;
+                let peer = session.caller.address;
                 tracing::warn!(%peer, "Leat has no transactions: unset transactional.id");
                 // The response has no room for a message, and this code stops every client.
                 Err(ErrorCode::TransactionalIdAuthorizationFailed)

@@ -19,10 +19,10 @@ impl Handler for ListOffsetsRequest {
     const SERVED: RangeInclusive<i16> = 1..=11;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> ListOffsetsResponse {
-        let (catalog, mut asks) = (session.broker.catalog(), Vec::new());
+        let (access, mut asks) = (session.access(), Vec::new());
         let mut times_named = HashMap::new();
         for topic in &self.topics {
-            let found = catalog.require(&topic.name);
+            let found = access.topic(&topic.name);
             asks.extend(topic.partitions.iter().map(|asked| {
                 let number = asked.partition_index;
                 let target = Target::new(found.clone()?, number, asked.current_leader_epoch)?;

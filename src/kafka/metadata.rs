@@ -1,7 +1,6 @@
 //! Metadata: the brokers, and the leaders of topics' partitions. May create missing topics.
 
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -14,15 +13,11 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use super::Session;
 use super::api::Handler;
 use super::codec::{Call, TopicRef};
-use super::describe_cluster::CLUSTER_OPERATIONS;
 use super::translate::{broker_ids, operation_bits, resolve, text, topic_name};
-use crate::broker::Broker;
+use crate::broker::{Resource, may};
 use crate::cluster::{Catalog, Claim, Directory, Topic, check_topic_name};
 use crate::error::ErrorCode;
 use crate::storage::GroupId;
-
-/// Read, write, create, delete, alter, describe, describe configs and alter configs.
-const TOPIC_OPERATIONS: &[u8] = &[3, 4, 5, 6, 7, 8, 10, 11];
 
 impl Handler for MetadataRequest {
     const SERVED: RangeInclusive<i16> = 0..=13;
@@ -31,15 +26,22 @@ impl Handler for MetadataRequest {
         let broker = &session.broker;
         let (found, missing) = match self.topics {
             Some(topics) if call.version > 0 || !topics.is_empty() => {
-                look_up(broker, topics, self.allow_auto_topic_creation, call.version).await
+                look_up(
+                    session,
+                    topics,
+                    self.allow_auto_topic_creation,
+                    call.version,
+                )
+                .await
             }
-            _ => (broker.catalog().topics().cloned().collect(), Vec::new()),
+            _ => (session.access().topics().cloned().collect(), Vec::new()),
         };
 
         let (catalog, brokers, controller) =
             (broker.catalog(), broker.live_brokers(), broker.controller());
         let directory = broker.directory();
-        let operations = operation_bits(self.include_topic_authorized_operations, TOPIC_OPERATIONS);
+        let (access, wants_operations) =
+            (session.access(), self.include_topic_authorized_operations);
         let topics = found.iter().map(|topic| {
             let partitions = (0..).zip(&topic.partitions);
             let partitions =
@@ -48,7 +50,11 @@ impl Handler for MetadataRequest {
                 .with_name(Some(topic_name(topic)))
                 .with_topic_id(topic.id)
                 .with_partitions(partitions.collect())
-                .with_topic_authorized_operations(operations)
+                .with_topic_authorized_operations(operation_bits(
+                    wants_operations,
+                    &access,
+                    Resource::Topic(&topic.name),
+                ))
         });
 
         let brokers = brokers.into_iter().map(|it| {
@@ -60,7 +66,8 @@ impl Handler for MetadataRequest {
         });
         let operations = operation_bits(
             self.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            &access,
+            Resource::Cluster,
         );
         MetadataResponse::default()
             .with_brokers(brokers.collect())
@@ -73,7 +80,7 @@ impl Handler for MetadataRequest {
 
 /// The topics that exist, and the answers for those that do not, each once.
 async fn look_up(
-    broker: &Rc<Broker>,
+    session: &Session,
     topics: Vec<MetadataRequestTopic>,
     may_create: bool,
     version: i16,
@@ -83,31 +90,33 @@ async fn look_up(
         false => TopicRef::Name(topic.name.unwrap_or_default().0),
     };
     let topics: IndexSet<_> = topics.into_iter().map(refer).collect();
-    if may_create {
-        let names = topics.iter().filter_map(|topic| match topic {
-            TopicRef::Name(name) => Some(name.as_str()),
-            TopicRef::Id(_) => None,
-        });
-        broker.auto_create(names).await;
-    }
+    let names = topics.iter().filter_map(|topic| match topic {
+        TopicRef::Name(name) if may_create => Some(name.as_str()),
+        _ => None,
+    });
+    let denied = session.broker.auto_create(&session.caller, names).await;
 
-    let (catalog, mut found, mut missing) = (broker.catalog(), Vec::new(), Vec::new());
-    for topic in topics {
+    let (access, mut found, mut missing) = (session.access(), Vec::new(), Vec::new());
+    for topic in &topics {
         let absent = MetadataResponseTopic::default();
-        match (resolve(&catalog, &topic), topic) {
-            (Ok(topic), _) => found.push(topic.clone()),
+        match (resolve::<may::Describe>(&access, topic), topic) {
+            (Ok(topic), _) => found.push(Arc::clone(&topic)),
             (Err(refusal), TopicRef::Id(id)) => missing.push(
                 absent
                     .with_error_code(refusal.code.code())
                     .with_name(None)
-                    .with_topic_id(id),
+                    .with_topic_id(*id),
             ),
             (Err(refusal), TopicRef::Name(name)) => {
-                let code = check_topic_name(&name).err().unwrap_or(refusal).code;
+                let code = match refusal.code {
+                    _ if denied.contains(name.as_str()) => ErrorCode::TopicAuthorizationFailed,
+                    ErrorCode::TopicAuthorizationFailed => refusal.code,
+                    _ => check_topic_name(name).err().unwrap_or(refusal).code,
+                };
                 missing.push(
                     absent
                         .with_error_code(code.code())
-                        .with_name(Some(TopicName(name))),
+                        .with_name(Some(TopicName(name.clone()))),
                 );
             }
         }

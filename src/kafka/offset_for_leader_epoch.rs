@@ -18,9 +18,9 @@ impl Handler for OffsetForLeaderEpochRequest {
     const SERVED: RangeInclusive<i16> = 2..=4;
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> OffsetForLeaderEpochResponse {
-        let (catalog, mut asks) = (session.broker.catalog(), Vec::new());
+        let (access, mut asks) = (session.access(), Vec::new());
         for topic in &self.topics {
-            let found = catalog.require(&topic.topic);
+            let found = access.topic(&topic.topic);
             asks.extend(topic.partitions.iter().map(|asked| {
                 let target =
                     Target::new(found.clone()?, asked.partition, asked.current_leader_epoch);

@@ -1,16 +1,16 @@
 //! Produce: hands each partition's batch to the broker, and reports where it landed.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use smallvec::SmallVec;
 
+use super::Session;
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
 use super::translate::resolve;
-use crate::broker::{Acks, Appended, Broker};
+use crate::broker::{Acks, Appended};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
 use crate::runtime::Lease;
@@ -23,14 +23,14 @@ pub(super) const API: Api = Api {
     served: 3..=13,
     // Kafka's default `socket.request.max.bytes`.
     frame_bytes_max: 100 << 20,
-    serve: |call, session| Box::pin(async move { submit(call, &session.broker, None)?.await }),
+    serve: |call, session| Box::pin(async move { submit(call, session, None)?.await }),
 };
 
 /// The batches are on their way when this returns; the future only waits for the reply.
 /// `lease` is the memory of the request, which its batches hold until their fate is known.
 pub(super) fn submit(
     call: &Call,
-    broker: &Rc<Broker>,
+    session: &Session,
     mut lease: Option<Lease>,
 ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
     let ProduceRequest {
@@ -45,12 +45,13 @@ pub(super) fn submit(
     let numbers: SmallVec<[i32; 4]> = partitions.iter().map(|(number, _)| *number).collect();
     let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
 
-    let (catalog, mut partitions) = (broker.catalog(), partitions.into_iter());
+    let (broker, access, mut partitions) =
+        (&session.broker, session.access(), partitions.into_iter());
     let level = if acks == -1 { Acks::All } else { Acks::Leader };
     let mut produce = broker.produce(level, numbers.len(), request_bytes);
     for (topic, count) in &topics {
         let topic = match acks {
-            -1..=1 => resolve(&catalog, topic),
+            -1..=1 => resolve(&access, topic),
             _ => Err(Refusal::new(
                 ErrorCode::InvalidRequiredAcks,
                 "acks must be 0, 1 or -1",
@@ -63,7 +64,7 @@ pub(super) fn submit(
                     ErrorCode::UnsupportedCompressionType,
                     "zstd needs Produce v7 or later",
                 )),
-                Ok(topic) => produce.add(topic, number, batch),
+                Ok(topic) => produce.add(*topic, number, batch),
             }
         }
     }

@@ -18,7 +18,7 @@ use super::Session;
 use super::api::Handler;
 use super::codec::Call;
 use super::translate::{broker_ids, error_code, error_message, group_of, topic_name};
-use crate::broker::Reassignment;
+use crate::broker::{Reassignment, may};
 use crate::cluster::Placement;
 
 impl Handler for AlterPartitionReassignmentsRequest {
@@ -26,14 +26,19 @@ impl Handler for AlterPartitionReassignmentsRequest {
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> AlterPartitionReassignmentsResponse {
         let (broker, may_resize) = (&session.broker, self.allow_replication_factor_change);
-        let caught_up = broker.catch_up().await;
+        let permit = session.access().cluster();
+        let caught_up = async {
+            let permit = permit?;
+            broker.catch_up().await.map(|()| permit)
+        }
+        .await;
         let response = AlterPartitionReassignmentsResponse::default()
             .with_allow_replication_factor_change(may_resize)
             .with_error_code(error_code(&caught_up))
             .with_error_message(error_message(&caught_up));
-        if caught_up.is_err() {
+        let Ok(permit) = caught_up else {
             return response;
-        }
+        };
         let catalog = &broker.catalog();
         let wishes = self.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(move |partition| {
@@ -45,7 +50,7 @@ impl Handler for AlterPartitionReassignmentsRequest {
             })
         });
         let mut results = broker
-            .reassign(wishes.collect(), may_resize)
+            .reassign(permit, wishes.collect(), may_resize)
             .await
             .into_iter();
         let topics = self.topics.into_iter().map(|topic| {
@@ -71,6 +76,13 @@ impl Handler for ListPartitionReassignmentsRequest {
     const SERVED: RangeInclusive<i16> = 0..=0;
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> ListPartitionReassignmentsResponse {
+        let permit = session.access().cluster::<may::Describe>();
+        let response = ListPartitionReassignmentsResponse::default()
+            .with_error_code(error_code(&permit))
+            .with_error_message(error_message(&permit));
+        if permit.is_err() {
+            return response;
+        }
         let catalog = &session.broker.catalog();
         let asked = self.topics.map(|topics| {
             let groups = topics.iter().flat_map(|topic| {
@@ -89,9 +101,7 @@ impl Handler for ListPartitionReassignmentsRequest {
                 .with_name(topic_name(topic))
                 .with_partitions(rows.collect())
         });
-        ListPartitionReassignmentsResponse::default()
-            .with_error_message(None)
-            .with_topics(topics.filter(|it| !it.partitions.is_empty()).collect())
+        response.with_topics(topics.filter(|it| !it.partitions.is_empty()).collect())
     }
 }
 

@@ -1,7 +1,6 @@
 //! One connection's state, and the way from its frames to the handlers.
 
 use std::cell::Cell;
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -12,24 +11,28 @@ use super::codec::{Call, Close, Reader};
 use super::fetch_session::FetchSession;
 use super::private::PrivateApi;
 use super::{api_versions, produce};
-use crate::broker::Broker;
+use crate::broker::{Access, Broker, Caller};
 use crate::runtime::Lease;
 
 /// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
 pub struct Session {
     pub(super) broker: Rc<Broker>,
-    pub(super) peer: SocketAddr,
+    pub(super) caller: Caller,
     /// Taken out while a fetch is being answered.
     pub(super) fetch_session: Cell<Option<(FetchSession, Lease)>>,
 }
 
 impl Session {
-    pub fn new(broker: Rc<Broker>, peer: SocketAddr) -> Self {
+    pub fn new(broker: Rc<Broker>, caller: Caller) -> Self {
         Self {
             broker,
-            peer,
+            caller,
             fetch_session: Cell::new(None),
         }
+    }
+
+    pub(super) fn access(&self) -> Access<'_> {
+        self.broker.access(&self.caller)
     }
 
     /// Submits a Produce request before returning, so that the next one may follow at once and
@@ -41,7 +44,7 @@ impl Session {
     ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
         let call = Call::parse(&frame)?;
         self.check_version(&call, &produce::API)?;
-        produce::submit(&call, &self.broker, Some(lease))
+        produce::submit(&call, self, Some(lease))
     }
 
     /// Answers a request of any API. The connection must wait for it before asking again.

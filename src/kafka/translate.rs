@@ -1,14 +1,13 @@
 //! Small conversions that several handlers share.
 
 use std::hash::Hash;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::codec::TopicRef;
-use crate::broker::{Isolation, Target};
+use crate::broker::{Access, Isolation, Permitted, Resource, Right};
 use crate::cluster::{Catalog, NodeId, Topic};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -37,17 +36,10 @@ pub fn invalid_request(cause: &'static str) -> Refusal {
 }
 
 /// The ACL operations that a client may carry out, a bit for each, if it asked for them.
-pub fn operation_bits(asked: bool, operations: &[u8]) -> i32 {
+pub fn operation_bits(asked: bool, access: &Access, resource: Resource) -> i32 {
     match asked {
-        true => operations.iter().map(|operation| 1 << operation).sum(),
+        true => access.operations(resource).0.into(),
         false => i32::MIN,
-    }
-}
-
-pub fn resolve<'a>(catalog: &'a Catalog, topic: &TopicRef) -> Result<&'a Arc<Topic>, Refusal> {
-    match topic {
-        TopicRef::Name(name) => catalog.require(name),
-        TopicRef::Id(id) => catalog.require_id(*id),
     }
 }
 
@@ -58,8 +50,18 @@ pub fn isolation(read_committed: bool) -> Isolation {
     }
 }
 
+pub fn resolve<'a, R: Right>(
+    access: &'a Access,
+    topic: &TopicRef,
+) -> Result<Permitted<'a, R>, Refusal> {
+    match topic {
+        TopicRef::Name(name) => access.topic(name),
+        TopicRef::Id(id) => access.topic_by_id(*id),
+    }
+}
+
 pub fn group_of(catalog: &Catalog, topic: &str, partition: i32) -> Result<GroupId, Refusal> {
-    Ok(Target::new(catalog.require(topic)?, partition, -1)?.group)
+    catalog.require(topic)?.group(partition)
 }
 
 pub fn broker_ids(nodes: impl Iterator<Item = NodeId>) -> Vec<BrokerId> {

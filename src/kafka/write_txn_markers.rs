@@ -18,6 +18,7 @@ impl Handler for WriteTxnMarkersRequest {
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> WriteTxnMarkersResponse {
         let (catalog, mut asks) = (session.broker.catalog(), Vec::new());
+        let permit = session.access().cluster_or_peer();
         for marker in &self.markers {
             let abort = ForcedAbort {
                 producer_id: marker.producer_id.0,
@@ -26,6 +27,7 @@ impl Handler for WriteTxnMarkersRequest {
             };
             for topic in &marker.topics {
                 asks.extend(topic.partition_indexes.iter().map(|&number| {
+                    permit.clone()?;
                     match marker.transaction_result {
                         true => Err(invalid_request("only a coordinator may commit")),
                         false => Ok((group_of(&catalog, &topic.name, number)?, abort)),
@@ -33,7 +35,10 @@ impl Handler for WriteTxnMarkersRequest {
                 }));
             }
         }
-        let results = on_accepted(asks, async |asks| session.broker.abort_by_force(asks).await);
+        let results = on_accepted(asks, async |asks| match permit {
+            Ok(permit) => session.broker.abort_by_force(permit, asks).await,
+            Err(refusal) => vec![Err(refusal); asks.len()],
+        });
         let mut results = results.await.into_iter();
 
         let markers = self.markers.into_iter().map(|marker| {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::talk::{Reply, Request};
+use crate::access::{Caller, Operation, Resource};
 use crate::broker::Broker;
 use crate::cluster::{Catalog, Change, Command, Outcome, Registration};
 use crate::error::{ErrorCode, Refusal};
@@ -42,11 +43,11 @@ impl Machine for CatalogMachine {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.catalog).expect("writing to memory")
+        self.catalog.encode()
     }
 
     fn restore(&mut self, snapshot: &[u8]) {
-        self.catalog = postcard::from_bytes(snapshot).expect("a snapshot of ours");
+        self.catalog = Arc::new(Catalog::decode(snapshot).expect("a snapshot of ours"));
     }
 }
 
@@ -57,7 +58,10 @@ pub fn stored_catalog(log: &crate::storage::Log) -> Catalog {
 
 impl Broker {
     /// On return the changes are durable, and every shard of this broker has acted on them.
-    pub async fn change_metadata(self: &Rc<Self>, commands: Vec<Command>) -> Outcomes {
+    pub(in crate::broker) async fn change_metadata(
+        self: &Rc<Self>,
+        commands: Vec<Command>,
+    ) -> Outcomes {
         let count = commands.len();
         let outcomes = self.in_control(async |broker| broker.submit(commands).await);
         outcomes
@@ -78,8 +82,21 @@ impl Broker {
             .await
     }
 
+    /// An id for a producer without transactions. Whoever may write some topic can have one.
+    pub async fn idempotent_producer_id(self: &Rc<Self>, caller: &Caller) -> Result<i64, Refusal> {
+        if !self.catalog().acls().allows_some_write(caller) {
+            self.authorize(caller, Operation::IdempotentWrite, Resource::Cluster)?;
+        }
+        let cause = "the cluster has no controller to give out producer ids";
+        let id = self.new_producer_id().await;
+        id.or(Err(Refusal::new(
+            ErrorCode::CoordinatorLoadInProgress,
+            cause,
+        )))
+    }
+
     /// An id that no producer has ever been given.
-    pub async fn new_producer_id(self: &Rc<Self>) -> Result<i64, Refusal> {
+    pub(in crate::broker) async fn new_producer_id(self: &Rc<Self>) -> Result<i64, Refusal> {
         let next = async |broker: Rc<Self>| loop {
             if let Some(id) = broker.control().producer_ids.borrow_mut().next() {
                 return Ok(id);

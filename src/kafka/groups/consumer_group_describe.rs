@@ -7,7 +7,8 @@ use kafka_protocol::messages::consumer_group_describe_response::{
 };
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use super::{GROUP_OPERATIONS, distinct, name, text};
+use super::{distinct, name, text};
+use crate::broker::Resource;
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{ConsumerDescription, Partitions, TopicPartition};
@@ -21,10 +22,12 @@ impl Handler for ConsumerGroupDescribeRequest {
 
     async fn answer(self, _: &Call<'_>, session: &Session) -> ConsumerGroupDescribeResponse {
         let broker = &session.broker;
-        let operations = operation_bits(self.include_authorized_operations, GROUP_OPERATIONS);
         let mut response = ConsumerGroupDescribeResponse::default();
         for id in distinct(self.group_ids, Clone::clone) {
-            let group = match broker.describe_consumer_group(name(&id)).await {
+            let group = match broker
+                .describe_consumer_group(&session.caller, name(&id))
+                .await
+            {
                 Ok(Some(description)) => described(&broker.catalog(), description),
                 // On this code, tools go on to ask DescribeGroups.
                 Ok(None) => DescribedGroup::default()
@@ -32,6 +35,8 @@ impl Handler for ConsumerGroupDescribeRequest {
                     .with_error_message(Some(text(format!("Group {} not found.", id.0)))),
                 Err(code) => DescribedGroup::default().with_error_code(code.code()),
             };
+            let asked = self.include_authorized_operations;
+            let operations = operation_bits(asked, &session.access(), Resource::Group(&id));
             response.groups.push(
                 group
                     .with_group_id(id)

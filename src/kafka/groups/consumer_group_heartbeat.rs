@@ -40,7 +40,7 @@ impl Handler for ConsumerGroupHeartbeatRequest {
         };
         match session
             .broker
-            .consumer_heartbeat(name(&self.group_id), beat)
+            .consumer_heartbeat(&session.caller, name(&self.group_id), beat)
             .await
         {
             Ok(reply) => ConsumerGroupHeartbeatResponse::default()

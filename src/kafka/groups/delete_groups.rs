@@ -16,7 +16,10 @@ impl Handler for DeleteGroupsRequest {
     async fn answer(self, _: &Call<'_>, session: &Session) -> DeleteGroupsResponse {
         let mut response = DeleteGroupsResponse::default();
         for id in distinct(self.groups_names, Clone::clone) {
-            let result = session.broker.delete_group(name(&id)).await;
+            let result = session
+                .broker
+                .delete_group(&session.caller, name(&id))
+                .await;
             let answer = DeletableGroupResult::default().with_group_id(id);
             response.results.push(answer.with_error_code(code(&result)));
         }

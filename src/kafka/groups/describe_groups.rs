@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{GROUP_OPERATIONS, distinct, name, text};
+use super::{distinct, name, text};
+use crate::broker::Resource;
 use crate::error::ErrorCode;
 use crate::groups::ClassicDescription;
 use crate::kafka::Session;
@@ -17,11 +18,14 @@ impl Handler for DescribeGroupsRequest {
     const SERVED: RangeInclusive<i16> = 0..=6;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> DescribeGroupsResponse {
-        let operations = operation_bits(self.include_authorized_operations, GROUP_OPERATIONS);
         let mut response = DescribeGroupsResponse::default();
         for id in distinct(self.groups, Clone::clone) {
             let dead = DescribedGroup::default().with_group_state("Dead".into());
-            let group = match session.broker.describe_classic_group(name(&id)).await {
+            let group = match session
+                .broker
+                .describe_classic_group(&session.caller, name(&id))
+                .await
+            {
                 Ok(Some(description)) => described(description),
                 Ok(None) if call.version < 6 => dead,
                 Ok(None) => dead
@@ -29,6 +33,8 @@ impl Handler for DescribeGroupsRequest {
                     .with_error_message(Some(text(format!("Group {} not found.", id.0)))),
                 Err(code) => DescribedGroup::default().with_error_code(code.code()),
             };
+            let asked = self.include_authorized_operations;
+            let operations = operation_bits(asked, &session.access(), Resource::Group(&id));
             response.groups.push(
                 group
                     .with_group_id(id)

@@ -37,31 +37,28 @@ fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
     const GROUP: i8 = 0;
     const TRANSACTION: i8 = 1;
     let (code, why) = match key_type {
-        GROUP => match session.broker.find_coordinator(key) {
-            Some(broker) => {
+        GROUP => match session.broker.find_coordinator(&session.caller, key) {
+            Ok(broker) => {
                 return Coordinator::default()
                     .with_node_id(broker.node_id.into())
                     .with_host(text(&broker.host))
                     .with_port(broker.port.into());
             }
-            None => (
-                ErrorCode::CoordinatorNotAvailable,
-                "the group's coordinator has no leader",
-            ),
+            Err(refusal) => (refusal.code, refusal.message),
         },
         // Of the codes that fit, this is the one on which clients give up instead of retrying.
         TRANSACTION => (
             ErrorCode::TransactionalIdAuthorizationFailed,
-            "this broker has no transactions: leave transactional.id unset",
+            "this broker has no transactions: leave transactional.id unset".into(),
         ),
         _ => (
             ErrorCode::InvalidRequest,
-            "this broker coordinates only consumer groups",
+            "this broker coordinates only consumer groups".into(),
         ),
     };
     Coordinator::default()
         .with_error_code(code.code())
-        .with_error_message(Some(why.into()))
+        .with_error_message(Some(text(why)))
         .with_node_id((-1).into())
         .with_port(-1)
 }

@@ -16,7 +16,7 @@ impl Handler for HeartbeatRequest {
         let caller = caller(&self.member_id, &self.group_instance_id, self.generation_id);
         let result = session
             .broker
-            .group_heartbeat(name(&self.group_id), caller)
+            .group_heartbeat(&session.caller, name(&self.group_id), caller)
             .await;
         HeartbeatResponse::default().with_error_code(code(&result))
     }

@@ -35,7 +35,11 @@ impl Handler for JoinGroupRequest {
             accepts_invitation: call.version >= 4,
             can_skip_assignment: call.version >= 9,
         };
-        match session.broker.join_group(name(&self.group_id), join).await {
+        match session
+            .broker
+            .join_group(&session.caller, name(&self.group_id), join)
+            .await
+        {
             Ok(joined) => JoinGroupResponse::default()
                 .with_member_id(text(joined.member_id))
                 .with_generation_id(joined.generation)

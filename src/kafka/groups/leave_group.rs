@@ -18,13 +18,19 @@ impl Handler for LeaveGroupRequest {
         let response = LeaveGroupResponse::default();
         if call.version < 3 {
             let results = broker
-                .leave_group(group, vec![caller(&self.member_id, &None, -1)])
+                .leave_group(
+                    &session.caller,
+                    group,
+                    vec![caller(&self.member_id, &None, -1)],
+                )
                 .await;
             return response.with_error_code(code(&results.and_then(|results| results[0])));
         }
         let leavers = self.members.iter();
         let leavers = leavers.map(|it| caller(&it.member_id, &it.group_instance_id, -1));
-        let results = broker.leave_group(group, leavers.collect()).await;
+        let results = broker
+            .leave_group(&session.caller, group, leavers.collect())
+            .await;
         let members = self.members.into_iter().zip(results.iter().flatten());
         let members = members.map(|(member, result)| {
             MemberResponse::default()

@@ -20,7 +20,7 @@ impl Handler for ListGroupsRequest {
             Filter::new(&self.states_filter),
             Filter::new(&self.types_filter),
         );
-        let result = session.broker.list_groups().await;
+        let result = session.broker.list_groups(&session.caller).await;
         let groups = result.iter().flatten();
         let groups = groups.filter(|it| states.passes(it.state) && kinds.passes(it.kind));
         let groups = groups.map(|it| {

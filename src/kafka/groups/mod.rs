@@ -25,12 +25,10 @@ use uuid::Uuid;
 
 use super::Session;
 use super::codec::Call;
+use crate::broker::{Access, Right};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{Caller, Client, Name};
-
-/// Read, delete, describe, and describe and alter configs: everything, while there are no ACLs.
-const GROUP_OPERATIONS: &[u8] = &[3, 6, 8, 10, 11];
 
 fn name(text: &StrBytes) -> Name {
     text.as_str().into()
@@ -63,13 +61,31 @@ fn client(call: &Call, session: &Session) -> Client {
         // Repairing bad UTF-8 can make an id too long to send back.
         id: id[..id.floor_char_boundary(i16::MAX as usize)].into(),
         // Java prints an address so, and tools expect it.
-        host: format!("/{}", session.peer.ip().to_canonical()),
+        host: format!("/{}", session.caller.address.ip()),
     }
 }
 
 /// The nil id, which no topic has, if there is no such topic.
 fn topic_id(catalog: &Catalog, name: &str) -> Uuid {
     catalog.topic(name).map_or(Uuid::nil(), |topic| topic.id)
+}
+
+/// Why the caller cannot use the topic that it names, or gives the id of. The broker's operations
+/// go by id, and so cannot tell a caller who may know that a name is unused from one who may not.
+fn topic_error<R: Right>(access: &Access, name: &str, id: Option<Uuid>) -> Option<ErrorCode> {
+    let topic = match id {
+        Some(id) => access.topic_by_id::<R>(id),
+        None => access.topic::<R>(name),
+    };
+    topic.err().map(|refusal| refusal.code)
+}
+
+/// The code for one partition, with [`topic_error`] in the place of a plain miss.
+fn partition_code(result: Result<(), ErrorCode>, topic_error: Option<ErrorCode>) -> i16 {
+    code(&result.map_err(|code| match code {
+        ErrorCode::UnknownTopicOrPartition => topic_error.unwrap_or(code),
+        _ => code,
+    }))
 }
 
 /// Drops repeats, so that a small request cannot ask for a huge reply.

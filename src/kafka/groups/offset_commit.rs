@@ -7,8 +7,8 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{caller, code, name, topic_id};
-use crate::error::ErrorCode;
+use super::{caller, name, partition_code, topic_error, topic_id};
+use crate::broker::may;
 use crate::groups::{Commit, Committed, TopicPartition};
 use crate::kafka::Session;
 use crate::kafka::api::Handler;
@@ -47,27 +47,22 @@ impl Handler for OffsetCommitRequest {
             offsets: offsets.collect(),
         };
         let mut results = broker
-            .commit_offsets(name(&self.group_id), commit)
+            .commit_offsets(&session.caller, name(&self.group_id), commit)
             .await
             .into_iter();
 
+        let access = session.access();
         let topics = self.topics.into_iter().map(|asked| {
-            let unknown_id = by_id && catalog.topic_by_id(asked.topic_id).is_none();
+            let error =
+                topic_error::<may::Read>(&access, &asked.name, by_id.then_some(asked.topic_id));
             let partitions = asked
                 .partitions
                 .iter()
                 .zip(&mut results)
                 .map(|(it, result)| {
-                    let result = result.map_err(|code| {
-                        if unknown_id {
-                            ErrorCode::UnknownTopicId
-                        } else {
-                            code
-                        }
-                    });
                     OffsetCommitResponsePartition::default()
                         .with_partition_index(it.partition_index)
-                        .with_error_code(code(&result))
+                        .with_error_code(partition_code(result, error))
                 });
             OffsetCommitResponseTopic::default()
                 .with_partitions(partitions.collect())

@@ -7,7 +7,8 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
-use super::{code, name, topic_id};
+use super::{name, partition_code, topic_error, topic_id};
+use crate::broker::may;
 use crate::groups::TopicPartition;
 use crate::kafka::Session;
 use crate::kafka::api::Handler;
@@ -24,13 +25,15 @@ impl Handler for OffsetDeleteRequest {
             indexes.map(move |partition| TopicPartition { topic, partition })
         });
         let mut results = match broker
-            .delete_offsets(name(&self.group_id), partitions.collect())
+            .delete_offsets(&session.caller, name(&self.group_id), partitions.collect())
             .await
         {
             Ok(results) => results.into_iter(),
             Err(code) => return OffsetDeleteResponse::default().with_error_code(code.code()),
         };
+        let access = session.access();
         let topics = self.topics.into_iter().map(|asked| {
+            let error = topic_error::<may::Read>(&access, &asked.name, None);
             let partitions = asked
                 .partitions
                 .iter()
@@ -38,7 +41,7 @@ impl Handler for OffsetDeleteRequest {
                 .map(|(it, result)| {
                     OffsetDeleteResponsePartition::default()
                         .with_partition_index(it.partition_index)
-                        .with_error_code(code(&result))
+                        .with_error_code(partition_code(result, error))
                 });
             OffsetDeleteResponseTopic::default()
                 .with_partitions(partitions.collect())

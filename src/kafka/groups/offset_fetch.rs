@@ -4,7 +4,6 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::offset_fetch_request::{
@@ -16,8 +15,8 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::{caller, code, distinct, name, text, topic_id};
-use crate::broker::Broker;
+use super::{caller, code, distinct, name, text, topic_error, topic_id};
+use crate::broker::may;
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{Committed, TopicPartition};
@@ -29,13 +28,13 @@ impl Handler for OffsetFetchRequest {
     const SERVED: RangeInclusive<i16> = 1..=10;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> OffsetFetchResponse {
-        let (broker, version) = (&session.broker, call.version);
+        let version = call.version;
         let mut response = OffsetFetchResponse::default();
         if version >= 8 {
             for asked in distinct(self.groups, |it| it.group_id.clone()) {
                 response
                     .groups
-                    .push(fetch(broker, asked, version, self.require_stable).await);
+                    .push(fetch(session, asked, version, self.require_stable).await);
             }
             return response;
         }
@@ -48,7 +47,7 @@ impl Handler for OffsetFetchRequest {
         });
         let asked = OffsetFetchRequestGroup::default().with_group_id(self.group_id);
         let group = fetch(
-            broker,
+            session,
             asked.with_topics(topics),
             version,
             self.require_stable,
@@ -61,16 +60,17 @@ impl Handler for OffsetFetchRequest {
 }
 
 async fn fetch(
-    broker: &Rc<Broker>,
+    session: &Session,
     asked: OffsetFetchRequestGroup,
     version: i16,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
-    let catalog = broker.catalog();
+    let (broker, access) = (&session.broker, session.access());
+    let catalog = access.catalog();
     let mut topics = asked.topics;
     if version < 10 {
         for topic in topics.iter_mut().flatten() {
-            topic.topic_id = topic_id(&catalog, &topic.name);
+            topic.topic_id = topic_id(catalog, &topic.name);
         }
     }
     let partitions = topics
@@ -80,7 +80,7 @@ async fn fetch(
     let member_id = asked.member_id.unwrap_or_default();
     let member = is_member.then(|| caller(&member_id, &None, asked.member_epoch));
     let result = broker
-        .fetch_offsets(name(&asked.group_id), member, partitions)
+        .fetch_offsets(&session.caller, name(&asked.group_id), member, partitions)
         .await;
     let mut group = OffsetFetchResponseGroup::default().with_group_id(asked.group_id);
     // Version 1 can report a failure only partition by partition.
@@ -89,14 +89,16 @@ async fn fetch(
     }
     let error_code = code(&result);
     let (offsets, unstable) = result.unwrap_or_default();
-    let topics = topics.unwrap_or_else(|| all_topics(&catalog, offsets.keys().copied()));
+    let topics = topics.unwrap_or_else(|| all_topics(catalog, offsets.keys().copied()));
     let mut answered = BTreeSet::new();
     for topic in topics {
-        let unknown_id = version >= 10 && catalog.topic_by_id(topic.topic_id).is_none();
-        let error_code = if unknown_id {
-            ErrorCode::UnknownTopicId.code()
-        } else {
-            error_code
+        let id = (version >= 10).then_some(topic.topic_id);
+        // A name that no topic has is no error here: it has no offsets.
+        let error_code = match topic_error::<may::Describe>(&access, &topic.name, id) {
+            Some(code) if code != ErrorCode::UnknownTopicOrPartition && error_code == 0 => {
+                code.code()
+            }
+            _ => error_code,
         };
         // An offset that is asked for again is left out, since its metadata may be large.
         let partitions = partitions_of(&topic).map(|at| (at, offsets.get(&at)));

@@ -23,7 +23,11 @@ impl Handler for SyncGroupRequest {
             protocol: self.protocol_name.as_ref().map(name),
             assignments: shares.collect(),
         };
-        match session.broker.sync_group(name(&self.group_id), sync).await {
+        match session
+            .broker
+            .sync_group(&session.caller, name(&self.group_id), sync)
+            .await
+        {
             Ok(synced) => SyncGroupResponse::default()
                 .with_protocol_type(Some(text(synced.protocol_type)))
                 .with_protocol_name(Some(text(synced.protocol)))

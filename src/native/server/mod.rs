@@ -12,7 +12,6 @@ use std::convert::Infallible;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -25,7 +24,7 @@ use self::outbox::Outbox;
 use self::subscriptions::Subscriptions;
 use super::request::kind;
 use super::{Ack, Hello, MAGIC, Reply, Request, VERSION, Welcome};
-use crate::broker::Broker;
+use crate::broker::{Broker, Caller};
 use crate::error::{ErrorCode, Refusal};
 use crate::link::{Frame, Inbound, Link, Outbound, hogging};
 use crate::runtime::Condition;
@@ -44,7 +43,7 @@ type Unanswered<T> = RefCell<FuturesUnordered<LocalBoxFuture<'static, T>>>;
 
 struct Connection<'a> {
     broker: &'a Rc<Broker>,
-    peer: SocketAddr,
+    caller: Caller,
     /// Each holds its request's memory until the batches are committed.
     produces: Unanswered<Ack>,
     group_requests: Unanswered<io::Result<Reply>>,
@@ -66,7 +65,7 @@ pub async fn serve(broker: &Rc<Broker>, link: &mut Link, hello: Hello) -> io::Er
     link.inbound.skip(Hello::BYTES);
     let connection = Connection {
         broker,
-        peer: link.peer,
+        caller: Caller::unchecked(link.peer),
         produces: Unanswered::default(),
         group_requests: Unanswered::default(),
         answered: Condition::default(),
@@ -122,7 +121,10 @@ impl Connection<'_> {
 
     async fn converse(&self, inbound: &mut Inbound) -> io::Result<Infallible> {
         let mut read = pin!(self.read_requests(inbound));
-        let mut push = pin!(self.subscriptions.push_all(self.broker, &self.outbox));
+        let mut push = pin!(
+            self.subscriptions
+                .push_all(self.broker, &self.caller, &self.outbox)
+        );
         poll_fn(|context| {
             // Reading comes first, because what it starts wakes nobody until it has been polled.
             let _: Poll<Infallible> = read.as_mut().poll(context)?;
@@ -170,13 +172,14 @@ impl Connection<'_> {
         match Request::decode(bytes).map_err(violation)? {
             Request::Produce { id, appends } => {
                 lease.resize(lease.amount() + appends.len() * APPEND_BYTES);
-                let ack = operations::produce(self.broker, id, appends).inspect(|_| drop(lease));
+                let ack = operations::produce(self.broker, &self.caller, id, appends)
+                    .inspect(|_| drop(lease));
                 self.produces.borrow().push(ack.boxed_local());
             }
             Request::Group { id, request } => {
-                let (broker, peer) = (self.broker.clone(), self.peer);
+                let (broker, caller) = (self.broker.clone(), self.caller.clone());
                 let reply = async move {
-                    let reply = pin!(operations::ask_group(&broker, peer, id, request));
+                    let reply = pin!(operations::ask_group(&broker, caller, id, request));
                     match select(reply, pin!(hogging(broker.clock(), &lease))).await {
                         Either::Left((reply, _)) => reply.map_err(violation),
                         Either::Right((ending, _)) => Err(ending),
@@ -186,7 +189,7 @@ impl Connection<'_> {
             }
             Request::Resolve { id, topic } => {
                 self.broker.memory().reply_room().await;
-                let outcome = operations::resolve(self.broker, &topic);
+                let outcome = operations::resolve(self.broker, &self.caller, &topic);
                 self.outbox.add(&Reply::Resolved { id, outcome });
             }
             Request::Subscribe(new) => self.subscriptions.add(&new).map_err(violation)?,

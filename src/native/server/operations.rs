@@ -1,13 +1,12 @@
 //! Requests that have one answer, translated to and from the broker's operations.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
-use crate::broker::{Acks, Appended, Broker};
+use crate::broker::{Acks, Appended, Broker, Caller, may};
 use crate::error::Refusal;
 use crate::kafka::{self, Close, Session};
 use crate::native::{
@@ -27,9 +26,9 @@ const GROUP_APIS: [ApiKey; 8] = [
     ApiKey::ConsumerGroupHeartbeat,
 ];
 
-pub fn resolve(broker: &Broker, topic: &str) -> Result<Resolved, Refusal> {
-    let catalog = broker.catalog();
-    let topic = catalog.require(topic)?;
+pub fn resolve(broker: &Broker, caller: &Caller, topic: &str) -> Result<Resolved, Refusal> {
+    let access = broker.access(caller);
+    let topic = access.topic::<may::Describe>(topic)?;
     let place = |&group: &GroupId| Placement {
         handle: Handle(group.0),
         shard: broker.shard_of(group) as u16,
@@ -43,16 +42,17 @@ pub fn resolve(broker: &Broker, topic: &str) -> Result<Resolved, Refusal> {
 /// The batches are on their way when this returns; the future only waits for their commit.
 pub fn produce(
     broker: &Rc<Broker>,
+    caller: &Caller,
     id: RequestId,
     appends: Vec<Append>,
 ) -> impl Future<Output = Ack> + use<> {
     let request_bytes = appends.iter().map(|append| append.batch.len()).sum();
-    let (catalog, mut produce) = (
-        broker.catalog(),
+    let (access, mut produce) = (
+        broker.access(caller),
         broker.produce(Acks::All, appends.len(), request_bytes),
     );
     for Append { handle, batch } in appends {
-        match catalog.require_group(GroupId(handle.0)) {
+        match access.partition(GroupId(handle.0)) {
             Ok((topic, partition)) => produce.add(topic, partition, batch),
             Err(refusal) => produce.refuse(refusal),
         }
@@ -71,7 +71,7 @@ pub fn produce(
 /// Has Kafka's handlers answer a group request, so that each exists once.
 pub async fn ask_group(
     broker: &Rc<Broker>,
-    peer: SocketAddr,
+    caller: Caller,
     id: RequestId,
     request: Bytes,
 ) -> Result<Reply, Close> {
@@ -86,7 +86,7 @@ pub async fn ask_group(
         }
         Some(_) => broker.memory().reply_room().await,
     }
-    let response = Session::new(broker.clone(), peer).answer(request).await?;
+    let response = Session::new(broker.clone(), caller).answer(request).await?;
     let response = Bytes::from(response.concat()).slice(LENGTH_BYTES..);
     Ok(Reply::Group { id, response })
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::future::{Either, select};
 
 use super::outbox::Outbox;
-use crate::broker::{Broker, FetchLimits, Fetched, Isolation, Read, Target};
+use crate::broker::{Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, on_accepted};
 use crate::error::Refusal;
 use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
 use crate::runtime::{Condition, Lease};
@@ -32,7 +32,7 @@ pub enum TooMany {
 
 pub struct Subscriptions {
     /// Where each subscription's next push starts.
-    reads: RefCell<BTreeMap<SubscriptionId, Read>>,
+    reads: RefCell<BTreeMap<SubscriptionId, Subscription>>,
     lease: RefCell<Lease>,
     /// Negative after a batch has overdrawn it.
     credit_bytes: Cell<i64>,
@@ -53,18 +53,7 @@ impl Subscriptions {
     }
 
     pub fn add(&self, subscriptions: &[Subscription]) -> Result<(), TooMany> {
-        let reads = subscriptions.iter().map(|subscription| {
-            let read = Read {
-                target: Target {
-                    group: GroupId(subscription.handle.0),
-                    leader_epoch: None,
-                },
-                offset: subscription.offset,
-                max_bytes: subscription.push_bytes_max as usize,
-                isolation: Isolation::ReadUncommitted,
-            };
-            (subscription.id, read)
-        });
+        let reads = subscriptions.iter().map(|it| (it.id, *it));
         self.reads.borrow_mut().extend(reads);
         let count = self.reads.borrow().len();
         if count > ENTRIES_MAX {
@@ -98,23 +87,33 @@ impl Subscriptions {
         self.changed.notify();
     }
 
-    pub async fn push_all(&self, broker: &Rc<Broker>, outbox: &Outbox) -> Infallible {
+    pub async fn push_all(
+        &self,
+        broker: &Rc<Broker>,
+        caller: &Caller,
+        outbox: &Outbox,
+    ) -> Infallible {
         // A fetch favours the reads that come first, so that place goes to each in turn.
         let mut first_id = 0;
         loop {
             let can_push = || self.credit_bytes.get() > 0 && !self.reads.borrow().is_empty();
             self.changed.until(can_push).await;
             self.is_outdated.set(false);
-            let (ids, reads) = self.in_turn_from(first_id);
+            let (ids, reads) = self.in_turn_from(first_id, &broker.access(caller));
             let limits = FetchLimits {
                 min_bytes: 1,
                 max_bytes: self.credit_bytes.get() as usize,
-                max_wait: Duration::MAX,
+                max_wait: if reads.iter().all(Result::is_ok) {
+                    Duration::MAX
+                } else {
+                    Duration::ZERO
+                },
             };
+            let fetch = on_accepted(reads, async |reads| {
+                broker.fetch(caller, &reads, limits).await
+            });
             let outdated = self.changed.until(|| self.is_outdated.get());
-            let Either::Right((results, _)) =
-                select(pin!(outdated), pin!(broker.fetch(&reads, limits))).await
-            else {
+            let Either::Right((results, _)) = select(pin!(outdated), pin!(fetch)).await else {
                 continue;
             };
             let news = ids.into_iter().zip(results);
@@ -127,14 +126,27 @@ impl Subscriptions {
         }
     }
 
-    fn in_turn_from(&self, first_id: SubscriptionId) -> (Vec<SubscriptionId>, Vec<Read>) {
+    /// Rights are checked on every turn, so that a subscription ends with its right.
+    fn in_turn_from(
+        &self,
+        first_id: SubscriptionId,
+        access: &Access,
+    ) -> (Vec<SubscriptionId>, Vec<Result<Read, Refusal>>) {
         let reads = self.reads.borrow();
         let mut lists = (
             Vec::with_capacity(reads.len()),
             Vec::with_capacity(reads.len()),
         );
         let in_turn = reads.range(first_id..).chain(reads.range(..first_id));
-        lists.extend(in_turn.map(|(&id, &read)| (id, read)));
+        lists.extend(in_turn.map(|(&id, subscription)| {
+            let read = |target| Read {
+                target,
+                offset: subscription.offset,
+                isolation: Isolation::ReadUncommitted,
+                max_bytes: subscription.push_bytes_max as usize,
+            };
+            (id, access.target(GroupId(subscription.handle.0)).map(read))
+        }));
         lists
     }
 

@@ -1,0 +1,58 @@
+//! The catalog as it is stored: without its indexes, and with its newer parts after the rest.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Counters;
+use super::{Catalog, Roster, Topic};
+use crate::access::{Acl, AclFilter};
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    counters: Counters,
+    roster: Roster,
+    topics: Vec<Arc<Topic>>,
+}
+
+/// A list of these follows the [`Snapshot`], except in format 1. Add variants only at the end.
+#[derive(Serialize, Deserialize)]
+enum Section {
+    Acls(Vec<Acl>),
+}
+
+impl Catalog {
+    pub fn encode(&self) -> Vec<u8> {
+        let snapshot = Snapshot {
+            counters: self.counters.clone(),
+            roster: self.roster.clone(),
+            topics: self.topics().cloned().collect(),
+        };
+        let sections = vec![Section::Acls(self.acls.matching(&AclFilter::default()))];
+        postcard::to_stdvec(&(snapshot, sections)).expect("writing to memory")
+    }
+
+    pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
+        let (snapshot, rest): (Snapshot, _) = postcard::take_from_bytes(bytes)?;
+        let sections: Vec<Section> = match rest {
+            [] => Vec::new(),
+            _ => postcard::from_bytes(rest)?,
+        };
+        let mut catalog = Self::default();
+        (catalog.counters, catalog.roster) = (snapshot.counters, snapshot.roster);
+        for topic in snapshot.topics {
+            catalog.put(topic);
+        }
+        for section in sections {
+            match section {
+                Section::Acls(acls) => {
+                    for acl in &acls {
+                        let added = Arc::make_mut(&mut catalog.acls).add(acl);
+                        added.or(Err(postcard::Error::DeserializeBadEncoding))?;
+                    }
+                }
+            }
+        }
+        Ok(catalog)
+    }
+}
