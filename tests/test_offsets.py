@@ -66,6 +66,21 @@ def test_times_are_found_across_segments_after_a_restart(own_broker):
             assert client.list_offset(topic, START + wanted).offset == first, wanted
 
 
+@pytest.mark.leat_only("Kafka can answer with a record that it has deleted")
+@pytest.mark.parametrize("value_bytes", [1, 100_000], ids=["journal", "segments"])
+def test_the_greatest_timestamp_is_that_of_a_record_that_is_left(client, value_bytes):
+    topic, rng = client.create_topic(configs={"segment.bytes": MIB}), random.Random(1)
+    deltas = [100 - offset + rng.randrange(15) for offset in range(45)]
+    for first in range(0, len(deltas), 3):
+        client.append(topic, stamped(*deltas[first : first + 3], value=bytes(value_bytes)))
+    for start in range(len(deltas)):
+        client.delete_records(topic, start)
+        found, greatest = client.list_offset(topic, MAX_TIMESTAMP), max(deltas[start:])
+        assert (found.offset, found.timestamp) == (deltas.index(greatest, start), START + greatest)
+    client.delete_records(topic, LATEST)
+    assert client.list_offset(topic, MAX_TIMESTAMP).offset == -1
+
+
 def test_offsets_of_an_unknown_partition_are_an_error(client, topic):
     for found in (client.list_offset(unique_name()), client.list_offset(topic, partition=1)):
         assert (found.error_code, found.offset) == (Error.UNKNOWN_TOPIC_OR_PARTITION, -1)

@@ -29,7 +29,7 @@ pub use ids::{LeaderEpoch, Offset};
 pub use marker::{Control, Marker};
 pub use placeholder::placeholders;
 pub use read::{Record, RecordHeader, RecordHeaders, Records, records};
-pub use scan::first_at_or_after;
+pub use scan::{first_at_or_after, visit_times};
 pub use thin::Thinned;
 
 use crate::error::{ErrorCode, Refusal};

@@ -25,23 +25,24 @@ pub fn first_at_or_after(
     timestamp: i64,
     from: Offset,
 ) -> Result<Option<(Offset, i64)>, Refusal> {
-    let (header, compression, body) = split(batch)?;
     let mut found = None;
-    let visit = |record: Outline| {
-        let offset = header.base_offset() + record.offset_delta;
-        if found.is_none() && offset >= from && record.timestamp >= timestamp {
-            found = Some((offset, record.timestamp));
+    visit_times(batch, |offset, time| {
+        if found.is_none() && offset >= from && time >= timestamp {
+            found = Some((offset, time));
         }
+    })?;
+    Ok(found)
+}
+
+/// Shows `visit` the offset and the time of each record, in order.
+pub fn visit_times(batch: &[u8], mut visit: impl FnMut(Offset, i64)) -> Result<(), Refusal> {
+    let (header, compression, body) = split(batch)?;
+    let visit = |record: Outline| {
+        visit(header.base_offset() + record.offset_delta, record.timestamp);
         Ok(())
     };
-    scan(
-        header,
-        compression,
-        body,
-        &mut { INFLATED_BYTES_MAX },
-        visit,
-    )?;
-    Ok(found)
+    let mut inflate_bytes_left = INFLATED_BYTES_MAX;
+    scan(header, compression, body, &mut inflate_bytes_left, visit)
 }
 
 /// Visits each record in `body`, and fails unless they are exactly as many as the header says.

@@ -114,21 +114,21 @@ impl Log {
         self.state().segments.len()
     }
 
-    /// The latest timestamp of the batches around `offsets`, by whole segments.
-    pub fn max_timestamp(&self, offsets: Range<Offset>) -> Option<i64> {
+    /// Divides `offsets` into stretches, each with a time that none of its records is later than.
+    /// The record that has that time may be gone, or lie outside `offsets`.
+    pub fn time_bounds(&self, offsets: Range<Offset>) -> Vec<(Range<Offset>, i64)> {
         let state = self.state();
-        let segments = state
-            .segments
-            .iter()
-            .filter(|segment| segment.end > offsets.start);
-        let unplaced = state
-            .unplaced()
-            .filter(|(_, entry)| entry.end_offset() > offsets.start && entry.offset < offsets.end);
-        let unplaced = unplaced.filter_map(|(_, entry)| Some(entry.header()?.max_timestamp()));
-        segments
-            .map(|segment| segment.max_timestamp)
+        let placed = state.segments.iter();
+        let placed = placed.map(|segment| (segment.start..segment.end, segment.max_timestamp));
+        let unplaced = state.unplaced().filter_map(|(_, entry)| {
+            let bound = entry.header()?.max_timestamp();
+            Some((entry.offset..entry.end_offset(), bound))
+        });
+        placed
             .chain(unplaced)
-            .max()
+            .map(|(it, bound)| (it.start.max(offsets.start)..it.end.min(offsets.end), bound))
+            .filter(|(stretch, _)| !stretch.is_empty())
+            .collect()
     }
 
     /// From now on checkpoints ask `owner` for the state machine.
