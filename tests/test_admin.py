@@ -1,10 +1,14 @@
 """Administration calls: partitions, configs, the cluster and its disks."""
 
+import re
+import subprocess
+
 import pytest
 
 from support.batches import batch
 from support.calls import BROKER_RESOURCE, TOPIC_RESOURCE, Client, config_list, unique_name
 from support.errors import Error
+from support.schema import client_jar
 from support.wire import eventually, kafka_versions
 
 SET_ON_TOPIC = 1
@@ -85,6 +89,26 @@ def test_a_topic_can_be_cloned_from_its_description(client, topic):
     assert values(describe(client, clone)) == described
 
 
+def test_every_topic_config_that_kafkas_client_names_is_known(client, topic):
+    names = [
+        "javap",
+        "-constants",
+        "-cp",
+        client_jar(),
+        "org.apache.kafka.common.config.TopicConfig",
+    ]
+    known = set(re.findall(r'_CONFIG = "(.*)";', subprocess.check_output(names, text=True)))
+    # Kafka 4 has dropped this one, though its client still has the name.
+    assert known - set(values(describe(client, topic))) == {"message.downconversion.enable"}
+
+
+def test_the_settings_of_streams_internal_topics_are_kept(client):
+    configs = {"cleanup.policy": "compact,delete", "retention.ms": "-1"}
+    configs |= {"segment.bytes": "52428800", "min.compaction.lag.ms": "86400000"}
+    configs |= {"message.timestamp.type": "CreateTime"}
+    assert overrides(client, client.create_topic(configs=configs)) == configs
+
+
 def test_the_configs_of_a_missing_topic_are_an_error(client):
     missing = unique_name()
     for result in (describe(client, missing), client.change_configs(missing, {"retention.ms": 1})):
@@ -97,6 +121,14 @@ def test_the_broker_describes_the_settings_that_tools_read(client):
     assert described["auto.create.topics.enable"] == described["delete.topic.enable"] == "true"
     assert described["default.replication.factor"] == described["num.partitions"] == "1"
     assert describe(client, "", BROKER_RESOURCE).error_code == Error.NONE
+
+
+def test_a_console_can_tell_the_release_of_the_protocol(client):
+    node_id = client.call("Metadata", 12, topics=[]).controller_id
+    software = {"client_software_name": "tests", "client_software_version": "1"}
+    features = [each.name for each in client.call("ApiVersions", 4, **software).finalized_features]
+    settings = values(describe(client, str(node_id), BROKER_RESOURCE))
+    assert "metadata.version" in features or settings["inter.broker.protocol.version"] == "4.4"
 
 
 def test_incremental_changes_touch_only_what_they_name(client):

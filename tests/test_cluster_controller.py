@@ -32,6 +32,16 @@ def test_a_topic_has_three_replicas_and_its_leaders_are_spread(cluster):
     assert sorted(cluster.await_settled(automatic)[0].replica_nodes) == [1, 2, 3]
 
 
+def test_any_replication_factor_up_to_the_number_of_brokers_is_allowed(cluster):
+    for factor in (1, 2, 3):
+        topic = cluster.create_topic(replication_factor=factor)
+        assert len(cluster.replicas(topic)[0]) == factor
+        assert cluster.append(topic, b"value") == 0
+    with cluster.client() as client:
+        refused = client.try_create_topic("too-wide", replication_factor=4)
+    assert refused.error_code == Error.INVALID_REPLICATION_FACTOR
+
+
 def test_replicas_are_in_different_racks(new_leat):
     racks = {1: "east", 2: "east", 3: "west", 4: "west"}
     cluster = Cluster(new_leat).form(4, lambda node: {"rack": racks[node]})

@@ -217,3 +217,29 @@ def test_a_rolling_restart_under_load_loses_nothing(cluster):
             cluster.start(node).await_in_sync(topic)
         cluster.await_settled(topic)
         traffic.verify()
+
+
+def test_a_leader_epoch_names_one_leader_whichever_broker_is_asked(cluster):
+    topic, leaders = cluster.create_topic(6), {}
+
+    def is_led_by(nodes):
+        views = [p for via in cluster.live for p in cluster.partitions(topic, via)]
+        for p in views:
+            if p.leader_id != -1:
+                term = p.partition_index, p.leader_epoch
+                assert leaders.setdefault(term, p.leader_id) == p.leader_id, term
+        return {p.leader_id for p in views} == set(nodes)
+
+    for node in cluster.brokers:
+        cluster.kill(node)
+        eventually(lambda: is_led_by(cluster.live))
+        cluster.start(node)
+        eventually(lambda: is_led_by(cluster.live))
+
+
+def test_a_fetch_without_a_majority_gets_an_error_that_consumers_retry(cluster):
+    topic = cluster.create_topic(on=[1, 2, 3])
+    cluster.kill(2, 3)
+    with cluster.client(1) as client:
+        error = eventually(lambda: client.fetch(topic, min_bytes=1, max_wait_ms=200).error_code)
+    assert error == Error.NOT_LEADER_OR_FOLLOWER

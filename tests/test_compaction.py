@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.batches import Record, batch, now_ms
+from support.batches import Record, batch, now_ms, split
 from support.calls import MIB, Client
 from support.disk import stored_bytes
 from support.limits import assert_within_budget
@@ -58,6 +58,17 @@ def test_a_tombstone_removes_its_key_and_later_goes_too(client):
     _, kept, _ = write(client, brief, records)
     await_contents(client, brief, [kept])
     await_contents(client, lasting, with_tombstone)
+
+
+@pytest.mark.leat_only("Kafka waits for another append to close the segment")
+def test_a_reader_reaches_the_end_when_every_record_is_compacted_away(client):
+    prompt = {"max.compaction.lag.ms": 100, "delete.retention.ms": 100}
+    topic = client.create_topic(configs=EAGER | prompt)
+    for record in (Record(b"1", b"k"), Record(None, b"k")):
+        write(client, topic, [record])
+    eventually(lambda: list(client.scan(topic)) == [])
+    for offset in (0, 1):
+        assert split(client.fetch(topic, offset).records)[-1].next_offset == 2
 
 
 def test_records_younger_than_the_minimum_lag_are_left_alone(client):

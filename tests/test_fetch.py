@@ -114,6 +114,7 @@ def test_an_error_is_answered_without_waiting(client, partition, offset, error):
     wait = FOREVER if error == Error.OFFSET_OUT_OF_RANGE else {}
     reply = client.call("Fetch", 12, **fetch_fields(topic, {0: 0, partition: offset}, **wait))
     assert {p: r.error_code for p, r in fetched(reply).items()} == {0: 0, partition: error}
+    assert fetched(reply)[partition].records == b"", "librdkafka cannot read a null"
 
 
 def test_an_unknown_topic_is_named_as_it_was_asked_for(client):

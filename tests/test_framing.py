@@ -6,9 +6,9 @@ import struct
 import pytest
 
 from support.batches import batch, values_in
-from support.calls import fetch_fields, fetched, produce_fields, produced
+from support.calls import Client, fetch_fields, fetched, produce_fields, produced
 from support.errors import Error
-from support.schema import Codec
+from support.schema import Codec, api_names
 from support.wire import api_key, framed, kafka_versions, request
 
 DATA_APIS = ["Metadata", "Produce", "Fetch", "ListOffsets", "OffsetForLeaderEpoch"]
@@ -27,6 +27,31 @@ def test_every_version_that_kafka_serves_is_advertised(client, version):
     offered = advertised(client, version)
     for api in DATA_APIS:
         assert set(kafka_versions(api)) <= set(offered[api_key(api)]), api
+
+
+def kafka_apis_served(client):
+    """The versions of each, by name. Leat's private calls are left out."""
+    offered = advertised(client)
+    return {name: offered[key] for key, name in api_names().items() if key in offered}
+
+
+def test_no_api_lags_behind_the_others(client):
+    """Some clients tell the broker's release from one API, and assume the rest."""
+    served = kafka_apis_served(client)
+    assert {api: served[api][-1] for api in served} == {
+        api: kafka_versions(api)[-1] for api in served
+    }
+
+
+@pytest.mark.leat_only("Kafka leaves some of these unanswered")
+def test_every_advertised_version_of_every_api_gives_a_well_formed_answer(broker, client):
+    """Requests with every field at its default are mostly refused, and a refusal is where a null
+    creeps into a field that cannot have one. Decoding is strict about that."""
+    for api, versions in kafka_apis_served(client).items():
+        for version in set(versions) & set(kafka_versions(api)):
+            with Client(broker) as connection:
+                print(api, version)
+                connection.call(api, version, **({"acks": 1} if api == "Produce" else {}))
 
 
 def test_the_old_versions_that_librdkafka_looks_for_are_advertised(client):

@@ -1,5 +1,6 @@
 """Committed offsets on the wire: storing, fetching, deleting and expiring them."""
 
+import time
 import uuid
 
 import pytest
@@ -33,6 +34,17 @@ def test_an_offset_comes_back_as_stored_in_every_version(admin, version):
     ]
     if version >= 6:
         assert [p.committed_leader_epoch for p in found] == [3, -1, -1]
+
+
+def test_metadata_and_leader_epoch_outlive_a_crash(own_broker):
+    with Outsider(own_broker) as admin:
+        topic = admin.create_topic()
+        extras = {"committed_metadata": "m" * 4096, "committed_leader_epoch": 3}
+        assert admin.commit(topic, {0: 42}, **extras) == [Error.NONE]
+        own_broker.crash_and_restart()
+        admin.reconnect()
+        [found] = fetch_offsets(admin, topic, [0], 9)
+        assert (found.metadata, found.committed_leader_epoch) == tuple(extras.values())
 
 
 def test_offsets_of_unknown_topics_and_partitions_are_refused_one_by_one(admin, topic):
@@ -103,6 +115,18 @@ def test_offsets_expire_and_take_their_group_with_them(new_leat):
         assert admin.commit(admin.create_topic(), {0: 1}) == [Error.NONE]
         admin.await_state("Dead")
         assert admin.committed() == {}
+
+
+def test_an_old_client_may_choose_a_retention_and_minus_1_means_the_default(new_leat):
+    with Outsider(new_leat({"offset-retention": "2s"}).start()) as admin:
+        topic, started = admin.create_topic(partitions=2), time.monotonic()
+        for partition, retention_ms in enumerate((3_600_000, -1)):
+            offsets = [{"partition_index": partition, "committed_offset": 5}]
+            fields = {"group_id": admin.group, "topics": [{"name": topic, "partitions": offsets}]}
+            reply = admin.call("OffsetCommit", 2, retention_time_ms=retention_ms, **fields)
+            assert reply.topics[0].partitions[0].error_code == Error.NONE
+        eventually(lambda: admin.committed() == {(topic, 0): 5})
+        assert time.monotonic() - started > 1.9
 
 
 def test_endless_commits_do_not_fill_the_disk_or_memory(new_leat):

@@ -1,5 +1,7 @@
 """Group membership on the wire, in the classic protocol and in the consumer protocol."""
 
+import time
+
 import pytest
 
 from support.calls import unique_name
@@ -119,11 +121,30 @@ def test_a_member_that_does_not_rejoin_in_time_is_dropped(member):
     assert slow.heartbeat() == Error.UNKNOWN_MEMBER_ID
 
 
+def test_in_version_0_the_session_timeout_is_also_the_time_to_rejoin(member):
+    slow, prompt = member(), member()
+    slow.found(version=0, session_timeout_ms=6_000)
+    started = time.monotonic()
+    prompt.begin_join(version=0, session_timeout_ms=6_000)
+    eventually(lambda: slow.heartbeat() == Error.UNKNOWN_MEMBER_ID)
+    assert time.monotonic() - started > 5
+    assert len(prompt.joined().members) == 1
+
+
+@pytest.mark.leat_only("Kafka keeps the client id of the first to use the instance id")
+def test_a_static_member_returns_with_its_new_client_id_and_timeouts(admin, member):
+    member(instance_id="one").found()
+    new = member(instance_id="one")
+    new.client_id = "restarted"
+    assert new.join(session_timeout_ms=6_000).error_code == Error.NONE
+    assert [shown.client_id for shown in admin.describe().members] == ["restarted"]
+    admin.await_state("Empty")
+
+
 def test_a_static_member_restarts_without_a_rebalance_and_fences_its_former_self(admin, member):
     old = member(instance_id="one").found()
     other = old.admit(member(), b"first", b"second")
     new = member(instance_id="one")
-    new.client_id = "restarted"
     joined = new.join()
     assert (joined.generation_id, joined.skip_assignment) == (other.epoch, True)
     assert new.sync().assignment == b"first"

@@ -61,6 +61,10 @@ def test_an_unknown_producer_starts_anywhere_and_sequences_wrap(client, topic, f
     assert offsets == [1, 3, 1]
 
 
+def test_an_unknown_producer_starts_anywhere_in_a_partition_that_never_held_a_record(client, topic):
+    assert outcome(client.produce(topic, numbered(client.new_producer_id(), 77))) == 0
+
+
 def test_producers_and_partitions_are_counted_apart(client):
     topic = client.create_topic(partitions=2)
     first, second = client.new_producer_id(), client.new_producer_id()

@@ -62,6 +62,14 @@ def test_a_request_can_decline_to_create_the_topic(client):
     assert name not in client.topic_names()
 
 
+def test_asking_for_all_topics_does_not_bring_back_a_deleted_one(client, topic):
+    client.delete_topic(topic)
+    eventually(lambda: topic not in client.topic_names())
+    client.call("Metadata", 12, topics=None, allow_auto_topic_creation=True)
+    client.create_topic()
+    assert topic not in client.topic_names()
+
+
 def test_the_broker_can_decline_to_create_topics(new_leat):
     with new_leat({"auto-create-topics": "false"}) as leat, Client(leat) as client:
         described = client.describe_topic("wanted", create=True)

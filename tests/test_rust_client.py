@@ -19,6 +19,16 @@ def leat(broker):
     return Shell(broker.address)
 
 
+@pytest.mark.parametrize("library", ["java", "kafka-python"])
+def test_kafkas_clients_read_every_codec_as_it_is_written(broker, topic, leat, scratch, library):
+    values = [f"{codec} " * 20_000 for codec in ("gzip", "snappy", "lz4", "zstd")]
+    for value in values:
+        leat("produce", topic, "--compression", value.split()[0], stdin=value.encode())
+    with Consumers(broker, topic, scratch) as consumers:
+        consumers.add(library, "assign")
+        assert [record["value"] for record in consumers.await_records(len(values))] == values
+
+
 def test_keys_go_to_the_partitions_that_the_java_client_chooses(broker, client, leat):
     keys = [f"{'水é-'[number % 3] * (number % 11)}{number}" for number in range(2000)]
     lines = "".join(f"{key}:\n" for key in keys).encode()

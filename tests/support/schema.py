@@ -36,9 +36,21 @@ def kafka_jars():
     return Path(subprocess.check_output(ROOT / "scripts/fetch-kafka", text=True).strip())
 
 
+def client_jar():
+    return next(kafka_jars().glob("kafka-clients-*.jar"))
+
+
+@functools.cache
+def api_names():
+    """All of Kafka's APIs, by key."""
+    with zipfile.ZipFile(client_jar()) as jar:
+        names = re.findall(r"common/message/(\w+)Request\.json", "\n".join(jar.namelist()))
+    return {load(f"{name}Request")["apiKey"]: name for name in names}
+
+
 @functools.cache
 def load(name):
-    with zipfile.ZipFile(next(kafka_jars().glob("kafka-clients-*.jar"))) as jar:
+    with zipfile.ZipFile(client_jar()) as jar:
         text = jar.read(f"common/message/{name}.json").decode()
     return json.loads(re.sub(r"(?m)^\s*//.*", "", text))
 
