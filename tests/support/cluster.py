@@ -249,6 +249,15 @@ class Cluster(Members):
 
         return eventually(find)
 
+    def transaction_coordinator(self, transactional_id):
+        """The live broker that is said to coordinate it."""
+
+        def find():
+            node = self.call("FindCoordinator", 1, key=transactional_id, key_type=1).node_id
+            return node in self.live and node
+
+        return eventually(find)
+
     def commit(self, group, topic, offset):
         fields = {"group_id": group, "generation_id_or_member_epoch": -1}
         fields["topics"] = [{"name": topic, "partitions": [{"committed_offset": offset}]}]

@@ -17,6 +17,13 @@ def built(language):
     return subprocess.check_output([ROOT / "scripts/build-client", language], text=True).strip()
 
 
+def java_program(main_class, *arguments, class_path=()):
+    """The command line of a class in tests/clients/java, or in Kafka's jars."""
+    options = [*JVM_QUICK_START.split(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    class_path = ":".join(map(str, [built("java"), f"{kafka_jars()}/*", *class_path]))
+    return ["java", *options, "-cp", class_path, main_class, *map(str, arguments)]
+
+
 def driver(library):
     match library:
         case "confluent-kafka" | "kafka-python":
@@ -26,8 +33,7 @@ def driver(library):
         case "kafkajs":
             return ["node", f"{built('node')}/driver.js"]
         case "java":
-            options = [*JVM_QUICK_START.split(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-            return ["java", *options, "-cp", f"{built('java')}:{kafka_jars()}/*", "Driver"]
+            return java_program("Driver")
 
 
 def produce_with(library, broker, topic, records, codec="none"):
