@@ -92,6 +92,14 @@ impl Aborts {
     }
 
     pub fn overlapping(&self, offsets: Range<Offset>) -> impl Iterator<Item = Aborted> {
+        self.around(offsets).map(|abort| Aborted {
+            producer_id: abort.producer_id,
+            first_offset: abort.first,
+        })
+    }
+
+    /// The aborts that overlap `offsets`, in the order of their markers.
+    pub fn around(&self, offsets: Range<Offset>) -> impl Iterator<Item = Abort> {
         let Range { start, end } = offsets;
         let earlier = self.blocks.partition_point(|it| it.last_marker < start);
         let blocks = self.blocks.range(earlier..);
@@ -101,10 +109,6 @@ impl Aborts {
             .flat_map(Block::unpack)
             .chain(self.loose.iter().copied())
             .filter(move |abort| abort.marker >= start && abort.first < end)
-            .map(|abort| Aborted {
-                producer_id: abort.producer_id,
-                first_offset: abort.first,
-            })
     }
 
     pub fn forgotten_below(&self) -> Offset {

@@ -24,7 +24,7 @@ use bytes::Bytes;
 pub use committed::Isolation;
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
-pub use salvage::stand_ins;
+pub use salvage::StandIns;
 
 use self::enrolment::Gates;
 use self::producers::{Sent, TurnedAway, Verdict};

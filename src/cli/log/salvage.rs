@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{Finding, Selection};
 use crate::cli::output::{counted, print_line};
-use crate::partition::stand_ins;
+use crate::partition::StandIns;
 use crate::server::{Access, AtRest};
 
 #[derive(clap::Args)]
@@ -28,6 +28,7 @@ impl Args {
     pub(super) async fn run(self, opened: AtRest) -> Result<()> {
         let (mut salvaged, mut left) = (0, Vec::new());
         for stored in self.logs.logs(&opened)? {
+            let was_offline = stored.log.check_open().is_err();
             let (diagnosis, name) = (stored.diagnose().await?, &stored.name);
             if diagnosis.losses.is_empty() {
                 continue;
@@ -51,9 +52,15 @@ impl Args {
                     "{name}: some of its groups may have older offsets"
                 ))?;
             }
+            let stand_ins = origin.has_offsets.then(|| StandIns::new(&stored.log));
+            if was_offline && stand_ins.as_ref().is_some_and(StandIns::has_transactions) {
+                print_line(&format!(
+                    "{name}: if a marker was lost, its transaction ends as the producer's next one does"
+                ))?;
+            }
             if self.accept_loss {
-                let (store, log) = (&stored.store, &stored.log);
-                store.salvage(log, &diagnosis, stand_ins(log)).await?;
+                let fill = |lost| stand_ins.as_ref().expect("a partition").covering(lost);
+                stored.store.salvage(&stored.log, &diagnosis, fill).await?;
             }
             salvaged += 1;
         }
