@@ -10,8 +10,8 @@ use super::error::{Attempt, Result, StorageError};
 use crate::runtime::{AlignedBuf, BLOCK_BYTES, Disk, Opening};
 
 const MAGIC: &[u8; 4] = b"LEAT";
-/// The version of everything in the data directory.
-const FORMAT_VERSION: u32 = 1;
+/// The version of everything in the data directory. Each has only added to the one before.
+const FORMAT_VERSION: u32 = 2;
 /// A checksum of the rest, the magic, the version and the length of the body.
 const HEADER_BYTES: usize = 24;
 
@@ -62,13 +62,16 @@ pub fn seal(mut buffer: AlignedBuf) -> Bytes {
 }
 
 /// The body of the newest whole copy, or `None` if there is no copy at all.
-/// If the copies differ it rewrites them, so that the next damage finds two again.
+/// If the copies differ it rewrites them, so that the next damage finds two again. So it does if
+/// they are of an older version, whose release must not meet what this one is about to write.
 pub async fn read(disk: &dyn Disk, stem: &Path) -> Result<Option<Bytes>> {
     let [newer, older] = copies(stem);
     let (newer, older) = (read_copy(disk, &newer).await, read_copy(disk, &older).await);
     let missing = |error: &StorageError| error.io_kind() == Some(ErrorKind::NotFound);
     let contents = match (newer, older) {
-        (Ok(newer), Ok(older)) if newer == older => return Ok(Some(body(&newer))),
+        (Ok(newer), Ok(older)) if newer == older && version(&newer) == FORMAT_VERSION => {
+            return Ok(Some(body(&newer)));
+        }
         (Ok(newer), _) => newer,
         (Err(newer), Err(older)) if missing(&newer) && missing(&older) => return Ok(None),
         (Err(error @ StorageError::Unusable(_)), _) | (Err(error), Err(_)) => return Err(error),
@@ -79,7 +82,9 @@ pub async fn read(disk: &dyn Disk, stem: &Path) -> Result<Option<Bytes>> {
     };
     let is_read_only =
         |error: &StorageError| error.io_kind() == Some(ErrorKind::ReadOnlyFilesystem);
-    match write(disk, stem, &contents).await {
+    let mut current = begin();
+    current.extend_from_slice(&body(&contents));
+    match write(disk, stem, &seal(current)).await {
         Err(error) if !error.is_disk_full() && !is_read_only(&error) => Err(error),
         _ => Ok(Some(body(&contents))),
     }
@@ -95,6 +100,10 @@ pub async fn faults(disk: &dyn Disk, stem: &Path) -> Vec<StorageError> {
 
 fn copies(stem: &Path) -> [PathBuf; 2] {
     ["a", "b"].map(|copy| stem.with_extension(copy))
+}
+
+fn version(contents: &Bytes) -> u32 {
+    (&contents[12..]).get_u32_le()
 }
 
 fn body(contents: &Bytes) -> Bytes {
@@ -117,9 +126,9 @@ async fn read_copy(disk: &dyn Disk, path: &Path) -> Result<Bytes> {
         .trying_to("read", path)?
         .freeze();
     match checked_version(&contents) {
-        Some(FORMAT_VERSION) => Ok(contents),
+        Some(..=FORMAT_VERSION) => Ok(contents),
         Some(version) => Err(StorageError::Unusable(format!(
-            "{} has format version {version}, and this release reads version {FORMAT_VERSION}: run a newer leat",
+            "{} has format version {version}, and this release reads up to {FORMAT_VERSION}: run a newer leat",
             path.display()
         ))),
         None => Err(StorageError::damaged(path, 0, "its checksum is wrong")),
