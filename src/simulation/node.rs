@@ -25,6 +25,7 @@ const LIMITS: Limits = Limits {
     cold_cache_bytes: 48 << 10,
     replication_bytes: 24 << 10,
     open_files: 4,
+    reuse_bytes_min: 0,
     shard_count: 1,
 };
 const ROLLING: Rolling = Rolling {

@@ -116,7 +116,7 @@ impl Checkpoints {
 
 impl Store {
     /// Leaves the shard so that the next start has little to replay.
-    pub async fn close(&self) -> Result<()> {
+    pub async fn close(self: &Rc<Self>) -> Result<()> {
         // With a full disk the journal has to do.
         if self.spare_bytes() > 0 {
             self.checkpoint().await?;
@@ -161,7 +161,7 @@ impl Store {
             .min(self.limits.journal_bytes / 2)
     }
 
-    pub async fn checkpoint(&self) -> Result<()> {
+    pub async fn checkpoint(self: &Rc<Self>) -> Result<()> {
         let _running = self.checkpoints.running.acquire(1).await;
         let (replay_from, backlog_bytes) = (self.journal.end(), self.journal.backlog_bytes());
         let mut file = CheckpointFile::new(&Preamble {

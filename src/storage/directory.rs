@@ -225,7 +225,7 @@ impl DataDir {
 /// Places every batch of a retiring shard, and shows `save` each log's state.
 ///
 /// The old journal hears nothing of this, so the old generation stays as it was.
-async fn hand_over(store: &Store, mut save: impl FnMut(GroupId, &LogState)) -> Result<()> {
+async fn hand_over(store: &Rc<Store>, mut save: impl FnMut(GroupId, &LogState)) -> Result<()> {
     for group in store.groups() {
         let log = store.log(group).expect("just listed");
         let last_index = log.state().last_index();

@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use super::entry::Vote;
-use super::error::{Attempt, Result};
+use super::error::Result;
 use super::segment::{ChunkBuilder, Segment};
 use super::state::{Change, Snapshot};
 use super::{Log, Rolling, Store, WriteLock};
@@ -99,12 +99,7 @@ impl Draft {
             (segment.created_ms, segment.written_ms) = times.expect("a source for its batches");
             segment.sealed = true;
             let file = self.store.files.get(self.log.group, segment.id).await?;
-            if file.allocated_bytes.replace(segment.bytes) > segment.bytes {
-                file.file
-                    .truncate(segment.bytes)
-                    .await
-                    .trying_to("shrink", &file.path)?;
-            }
+            file.cut_to(segment.bytes).await?;
         }
         Ok(())
     }

@@ -19,6 +19,19 @@ pub struct SegmentFile {
     last_use: Cell<u64>,
 }
 
+impl SegmentFile {
+    /// Frees whatever lies beyond `length`.
+    pub async fn cut_to(&self, length: u64) -> Result<()> {
+        if self.allocated_bytes.replace(length) > length {
+            self.file
+                .truncate(length)
+                .await
+                .trying_to("shrink", &self.path)?;
+        }
+        Ok(())
+    }
+}
+
 pub struct Files {
     disk: Rc<dyn Disk>,
     dir: DataDir,

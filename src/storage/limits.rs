@@ -24,6 +24,8 @@ pub struct Limits {
     /// Entries that wait for a follower: on the leader to be sent, and there to be saved.
     pub replication_bytes: usize,
     pub open_files: usize,
+    /// Smaller segment files are not worth keeping for reuse.
+    pub reuse_bytes_min: u64,
     /// How many shards share the disk.
     pub shard_count: usize,
 }
@@ -56,6 +58,7 @@ impl Limits {
             cold_cache_bytes,
             replication_bytes,
             open_files,
+            reuse_bytes_min: 8 << 20,
             shard_count,
         }
     }

@@ -12,6 +12,7 @@ use super::compaction::{Outcomes, Setback};
 use super::error::{Result, StorageError};
 use super::hold::Hold;
 use super::repair::Harm;
+use super::segment::Segment;
 use super::state::LogState;
 use super::{Entry, GroupId, Membership};
 use crate::record::Offset;
@@ -51,6 +52,8 @@ pub struct Log {
     pub(super) harm: Harm,
     /// How many drafts may still write to its directory.
     pub(super) drafts: Cell<u32>,
+    /// The ids of expired segments whose files wait to be reused.
+    pub(super) spares: RefCell<Vec<u32>>,
     owner: RefCell<Option<Weak<dyn Owner>>>,
     outcomes: RefCell<Option<Weak<dyn Outcomes>>>,
     /// Why the log is offline or gone.
@@ -74,6 +77,7 @@ impl Log {
             hold: RefCell::default(),
             harm: Harm::default(),
             drafts: Cell::new(0),
+            spares: RefCell::default(),
             owner: RefCell::default(),
             outcomes: RefCell::default(),
             locked_from: Cell::new(None),
@@ -108,6 +112,11 @@ impl Log {
     pub(super) fn unplaced_bytes(&self) -> u64 {
         let size = |(_, entry): (u64, &Entry)| Some(entry.batch()?.len() as u64);
         self.state().unplaced().filter_map(size).sum()
+    }
+
+    pub(super) fn live_segment(&self, id: u32) -> Option<Segment> {
+        self.check_open().ok()?;
+        self.state().segments.iter().find(|it| it.id == id).cloned()
     }
 
     pub fn segment_count(&self) -> usize {

@@ -27,6 +27,7 @@ mod read;
 mod recovery;
 mod repair;
 mod retention;
+mod reuse;
 mod run;
 mod salvage;
 mod scrub;

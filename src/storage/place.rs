@@ -20,7 +20,7 @@ impl Store {
     /// Places the batches up to `through_index`, and hands `journal` each change as it is made.
     /// A failure takes the log offline. What was acknowledged is then still in the journal.
     pub(super) async fn place(
-        &self,
+        self: &Rc<Self>,
         lock: &WriteLock,
         through_index: u64,
         mut journal: impl FnMut(&Change),
@@ -49,7 +49,7 @@ impl Store {
     }
 
     /// Places every applied batch.
-    pub(super) async fn place_applied(&self, lock: &WriteLock) -> Result<()> {
+    pub(super) async fn place_applied(self: &Rc<Self>, lock: &WriteLock) -> Result<()> {
         let log = lock.log();
         self.place(lock, log.applied_index(), |change| {
             _ = self.stage(log, change)
@@ -135,7 +135,7 @@ impl Store {
     }
 
     /// Waits for room, since the batches have been acknowledged and have nowhere else to go.
-    async fn write_chunk(&self, log: &Log, built: &BuiltChunk) -> Result<()> {
+    async fn write_chunk(self: &Rc<Self>, log: &Rc<Log>, built: &BuiltChunk) -> Result<()> {
         let file = despite_shortage(&self.env.clock, || self.file_with_room(log, built)).await?;
         self.write_to(&file, log, built).await
     }
@@ -160,14 +160,16 @@ impl Store {
 
     /// Allocating first means that a full disk fails before anything has been written.
     pub(super) async fn file_with_room(
-        &self,
-        log: &Log,
+        self: &Rc<Self>,
+        log: &Rc<Log>,
         built: &BuiltChunk,
     ) -> Result<Rc<SegmentFile>> {
         log.check_open()?;
         let (segment, positions) = (built.chunk.segment, &built.chunk.positions);
         let file = match positions.start {
-            0 => self.files.create(log.group, segment).await?,
+            0 if !self.reuse_spare(log, segment).await => {
+                self.files.create(log.group, segment).await?
+            }
             _ => self.files.get(log.group, segment).await?,
         };
         if positions.end > file.allocated_bytes.get() {

@@ -138,7 +138,7 @@ impl Store {
         cleaned.cut(repair.replaced[0].start);
         cleaned.note_purged(coverage.purged_below.min(repair.end));
         let change = Change::Compact {
-            replaced: repair.replaced.iter().map(|old| old.id).collect(),
+            replaced: Segment::ids(&repair.replaced),
             end: repair.end,
             segments: draft.into_segments(),
             cleaned,

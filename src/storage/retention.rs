@@ -103,7 +103,9 @@ impl Store {
 
     pub(super) fn move_start(self: &Rc<Self>, log: &Rc<Log>, start: Offset) {
         if moves_start(log, start) {
-            self.record(log, Change::Expire { start });
+            let change = Change::Expire { start };
+            self.stage(log, &change);
+            self.retire_expired(log, self.apply(log, change));
         }
     }
 }

@@ -52,7 +52,7 @@ impl Store {
     }
 
     async fn scrub(&self, log: &Log, bytes_per_second: f64) {
-        let ids: Vec<_> = log.state().segments.iter().map(|it| it.id).collect();
+        let ids = Segment::ids(&log.state().segments);
         for id in ids {
             let Some(segment) = log.live_segment(id) else {
                 continue;
@@ -114,12 +114,5 @@ impl Store {
         if log.live_segment(segment.id).is_some() {
             log.note_damage(segment, &damage);
         }
-    }
-}
-
-impl Log {
-    fn live_segment(&self, id: u32) -> Option<Segment> {
-        self.check_open().ok()?;
-        self.state().segments.iter().find(|it| it.id == id).cloned()
     }
 }

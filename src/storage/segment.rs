@@ -72,6 +72,10 @@ impl Segment {
         }
     }
 
+    pub fn ids(segments: &[Self]) -> Vec<u32> {
+        segments.iter().map(|segment| segment.id).collect()
+    }
+
     /// The time of the latest record.
     pub fn latest_ms(&self) -> i64 {
         self.time_of(self.max_timestamp)

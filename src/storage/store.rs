@@ -11,6 +11,7 @@ use super::error::{Result, StorageError};
 use super::files::Files;
 use super::journal::{Journal, Sequence};
 use super::scrub::Scrubbed;
+use super::segment::Segment;
 use super::space::Space;
 use super::state::{Change, LogState};
 use super::sweep::Sweeper;
@@ -147,7 +148,7 @@ impl Store {
                 .iter()
                 .map(|change| store.stage(&log, change))
                 .last();
-            store.retire(&log, dropped);
+            store.retire(&log, Segment::ids(&dropped));
             drop(lock);
             store.durable(staged.expect("the reference")).await;
             Ok(())
@@ -190,7 +191,7 @@ impl Store {
     pub(super) fn record(self: &Rc<Self>, log: &Rc<Log>, change: Change) -> Sequence {
         let sequence = self.stage(log, &change);
         let dropped = self.apply(log, change);
-        self.retire(log, dropped);
+        self.retire(log, Segment::ids(&dropped));
         sequence
     }
 
@@ -200,8 +201,8 @@ impl Store {
         self.journal.stage(log.group, state.version, change)
     }
 
-    /// Returns the ids of the segments that the log no longer refers to.
-    pub(super) fn apply(&self, log: &Log, change: Change) -> Vec<u32> {
+    /// Returns the segments that the log no longer refers to.
+    pub(super) fn apply(&self, log: &Log, change: Change) -> Vec<Segment> {
         let mut state = log.state.borrow_mut();
         match &change {
             Change::Create(..) | Change::Delete | Change::Place { .. } => {}
@@ -217,10 +218,6 @@ impl Store {
             Change::Expire { .. } => log.cache.borrow_mut().generation += 1,
             Change::Compact { end, .. } => log.cache.borrow_mut().invalidate_below(*end),
         }
-        state
-            .apply(change)
-            .iter()
-            .map(|segment| segment.id)
-            .collect()
+        state.apply(change)
     }
 }

@@ -196,7 +196,7 @@ impl Store {
 }
 
 /// What cannot be removed now is tried again at the next start.
-fn report(outcome: Result<()>) {
+pub(super) fn report(outcome: Result<()>) {
     match outcome {
         Err(error) if error.io_kind() != Some(ErrorKind::NotFound) => tracing::warn!("{error}"),
         _ => {}

@@ -120,6 +120,8 @@ impl Disk for SimulatedDisk {
             let ((directory, old), (_, new)) = (self.parent(from)?, self.parent(to)?);
             if old.ends_with(".journal") {
                 self.world.reach("a journal file was recycled");
+            } else if old.ends_with(".segment") {
+                self.world.reach("a segment file was reused");
             }
             let change = vec![(new, Some(self.root.find(from)?)), (old, None)];
             directory.borrow_mut().change(change);

@@ -130,6 +130,7 @@ fn whatever_was_acknowledged_or_read_survives_every_crash() {
         "the broker stopped cleanly",
         "a repeat was recognised",
         "a journal file was recycled",
+        "a segment file was reused",
         "a change of shard count was interrupted",
         "a large batch skipped the journal",
         "a log rolled",

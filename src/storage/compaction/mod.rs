@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// Brings the newest records within reach, if they have waited long enough.
-    async fn seal_for_compaction(&self, log: &Rc<Log>, policy: Compaction) -> Result<()> {
+    async fn seal_for_compaction(self: &Rc<Self>, log: &Rc<Log>, policy: Compaction) -> Result<()> {
         let lock = log.lock().await;
         let now_ms = self.env.clock.unix_ms();
         let places = policy.wants_placing(log, now_ms) && self.spare_bytes() > 0;

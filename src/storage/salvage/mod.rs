@@ -96,7 +96,7 @@ impl Store {
         Ok(())
     }
 
-    pub async fn commit_salvage(&self) -> Result<()> {
+    pub async fn commit_salvage(self: &Rc<Self>) -> Result<()> {
         self.env.spawn(self.journal.clone().run());
         self.checkpoint().await?;
         self.journal.sealed().await;
