@@ -46,8 +46,8 @@ macro_rules! errands {
 }
 
 errands! {
-    Enrol(super::transactions::Enrol),
-    Conclude(super::transactions::Conclude),
+    Enrol(super::transaction_errands::Enrol),
+    Conclude(super::transaction_errands::Conclude),
 }
 
 impl Broker {

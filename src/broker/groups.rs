@@ -120,16 +120,25 @@ impl Broker {
         self: &Rc<Self>,
         caller: &Caller,
         group: Name,
+        commit: Commit,
+    ) -> Vec<Result<()>> {
+        self.commit_readable(caller, group, commit, Self::store_offsets)
+            .await
+    }
+
+    /// Passes on to `store` those of a commit's offsets that the caller may commit.
+    pub(super) async fn commit_readable(
+        self: &Rc<Self>,
+        caller: &Caller,
+        group: Name,
         mut commit: Commit,
+        store: impl AsyncFnOnce(&Rc<Self>, Name, Commit) -> Vec<Result<()>>,
     ) -> Vec<Result<()>> {
         if let Err(refusal) = self.authorize(caller, Operation::Read, Resource::Group(&group)) {
             return vec![Err(refusal.code); commit.offsets.len()];
         }
         let offsets = self.if_readable(caller, std::mem::take(&mut commit.offsets), |it| it.0);
-        let store = async |offsets| {
-            self.store_offsets(group, Commit { offsets, ..commit })
-                .await
-        };
+        let store = async |offsets| store(self, group, Commit { offsets, ..commit }).await;
         on_accepted(offsets, store).await
     }
 
@@ -248,11 +257,7 @@ impl Broker {
     /// The broker that serves a group.
     pub fn find_coordinator(&self, caller: &Caller, group: &str) -> Result<Registration, Refusal> {
         self.authorize(caller, Operation::Describe, Resource::Group(group))?;
-        let leader = self.directory().leader(coordinator_of(group));
-        leader.and_then(|it| self.live_broker(it)).ok_or_else(|| {
-            let cause = "the group's coordinator has no leader";
-            Refusal::new(ErrorCode::CoordinatorNotAvailable, cause)
-        })
+        self.leader_of_seat(coordinator_of(group))
     }
 
     /// Refuses the items whose topics the caller may not read, or that do not exist.

@@ -21,6 +21,7 @@ mod produce;
 mod replicas;
 mod routing;
 pub(crate) mod seat;
+mod transaction_errands;
 pub(crate) mod transaction_seat;
 mod transactions;
 

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use super::Broker;
 use super::replicas::AnyReplica;
-use crate::cluster::Catalog;
-use crate::error::ErrorCode;
+use crate::cluster::{Catalog, Registration};
+use crate::error::{ErrorCode, Refusal};
 use crate::groups::Now;
 use crate::replication::{Machine, Priority, Replica, Ticket};
 use crate::runtime::{Clock, Condition};
@@ -120,6 +120,13 @@ impl Broker {
             work(broker, seat).await
         };
         self.on_shard(self.shard_of(id), work).await
+    }
+
+    /// The broker to which clients of log `id` must turn.
+    pub(super) fn leader_of_seat(&self, id: GroupId) -> Result<Registration, Refusal> {
+        let leader = self.directory().leader(id);
+        let broker = leader.and_then(|it| self.live_broker(it));
+        broker.ok_or_else(|| Refusal::new(UNAVAILABLE, "the coordinator has no leader"))
     }
 
     /// Those of `logs` that this broker leads. Clients ask every broker for its share of a list,

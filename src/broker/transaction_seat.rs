@@ -12,6 +12,7 @@ use super::seat::{Appoints, Incumbent, Seat, UNAVAILABLE};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{Authority, Now};
+use crate::record::Marker;
 use crate::replication::{Machine, Ticket};
 use crate::storage::{Entry, GroupId, Payload};
 use crate::transactions::{
@@ -44,6 +45,18 @@ pub struct Aside {
     deliveries: VecDeque<(Delivery, Ticket)>,
     /// The requests that wait for an id's markers.
     waiters: FxHashMap<TransactionalId, Vec<oneshot::Sender<()>>>,
+}
+
+/// A verdict as partitions take it.
+pub fn marker_for(verdict: Verdict, authority: Authority) -> Marker {
+    Marker {
+        producer_id: verdict.producer.id,
+        epoch: verdict.producer.epoch,
+        is_commit: verdict.is_commit,
+        coordinator_epoch: authority.term as i32,
+        bumps_epoch: verdict.bumps_epoch,
+        serial: verdict.serial,
+    }
 }
 
 impl Machine for Store {

@@ -35,6 +35,7 @@ pub use classic::{
 };
 pub use consumer::{
     ConsumerDescription, ConsumerHeartbeat, ConsumerMemberView, ConsumerReply, Subscription,
+    compile_pattern,
 };
 pub use coordinator::Coordinator;
 pub use group::Summary;

@@ -23,6 +23,18 @@ pub struct Committed {
     pub expires_at_ms: Option<i64>,
 }
 
+impl Committed {
+    pub fn new(offset: i64, leader_epoch: i32, metadata: Option<&str>, now_ms: i64) -> Self {
+        Self {
+            offset,
+            leader_epoch,
+            metadata: metadata.unwrap_or("").into(),
+            committed_at_ms: now_ms,
+            expires_at_ms: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub caller: Caller,

@@ -50,6 +50,12 @@ pub(super) static APIS: &[Api] = &[
     Api::of::<OffsetDeleteRequest>(),
     Api::of::<ConsumerGroupHeartbeatRequest>(),
     Api::of::<ConsumerGroupDescribeRequest>(),
+    Api::of::<AddPartitionsToTxnRequest>(),
+    Api::of::<AddOffsetsToTxnRequest>(),
+    Api::of::<EndTxnRequest>(),
+    Api::of::<TxnOffsetCommitRequest>(),
+    Api::of::<DescribeTransactionsRequest>(),
+    Api::of::<ListTransactionsRequest>(),
 ];
 
 /// The usual limit on a request that carries no records.

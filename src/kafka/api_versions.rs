@@ -14,6 +14,12 @@ use super::codec::{Call, Close};
 use super::private::{self, PRIVATE_APIS};
 use crate::error::ErrorCode;
 
+/// The consumer protocol in which the broker assigns partitions, and transactions that each have
+/// an epoch of their own.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+/// Clients take up a change of the features only if this has risen.
+const FEATURES_EPOCH: i64 = 1;
+
 impl Handler for ApiVersionsRequest {
     const SERVED: RangeInclusive<i16> = 0..=5;
     const FRAME_BYTES_MAX: usize = 128 << 10;
@@ -69,17 +75,16 @@ fn advertised(api: &Api) -> ApiVersion {
         .with_max_version(*api.served.end())
 }
 
-/// `group.version` 1 is the consumer protocol in which the broker assigns partitions.
-fn with_features(response: ApiVersionsResponse) -> ApiVersionsResponse {
-    const NAME: &str = "group.version";
-    let supported = SupportedFeatureKey::default().with_name(NAME.into());
-    let finalized = FinalizedFeatureKey::default().with_name(NAME.into());
-    response
-        .with_supported_features(vec![supported.with_min_version(1).with_max_version(1)])
-        .with_finalized_features(vec![
-            finalized
-                .with_min_version_level(1)
-                .with_max_version_level(1),
-        ])
-        .with_finalized_features_epoch(0)
+fn with_features(mut response: ApiVersionsResponse) -> ApiVersionsResponse {
+    for (name, level) in FEATURES {
+        let supported = SupportedFeatureKey::default().with_name(name.into());
+        let supported = supported.with_min_version(1).with_max_version(level);
+        response.supported_features.push(supported);
+        let finalized = FinalizedFeatureKey::default().with_name(name.into());
+        let finalized = finalized
+            .with_min_version_level(level)
+            .with_max_version_level(level);
+        response.finalized_features.push(finalized);
+    }
+    response.with_finalized_features_epoch(FEATURES_EPOCH)
 }

@@ -21,7 +21,6 @@ mod elect_leaders;
 mod fetch;
 mod fetch_session;
 mod groups;
-mod init_producer_id;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
@@ -29,6 +28,7 @@ pub mod private;
 mod produce;
 mod reassignments;
 mod session;
+mod transactions;
 mod translate;
 mod write_txn_markers;
 

@@ -112,14 +112,9 @@ impl Coordinator {
         if ending.is_none_or(|(awaited, _)| *awaited != verdict) {
             return;
         }
-        // If this record is lost, a successor sends the verdict again, perhaps into the next
-        // transaction. That has a higher epoch to shield it, or else must wait for the record.
-        let delay_ms = if verdict.bumps_epoch {
-            LAZY_RECORD_DELAY_MS
-        } else {
-            0
-        };
-        self.record_within(delay_ms, id, Change::Delivered);
+        // Nobody waits for this record. If it is lost, a successor sends the verdict again, and
+        // the logs know it for a repeat by its epoch or its serial.
+        self.record_within(LAZY_RECORD_DELAY_MS, id, Change::Delivered);
         self.effects.settled.push(id.clone());
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::target::compile;
+use super::compile_pattern;
 use super::{AWAY_EPOCH, ConsumerChange, ConsumerGroup, ConsumerProfile, Holding, Member};
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
@@ -91,7 +91,7 @@ impl ConsumerHeartbeat {
         {
             return invalid("the subscription pattern is too long");
         }
-        if let Some(Err(error)) = self.pattern.as_deref().map(compile) {
+        if let Some(Err(error)) = self.pattern.as_deref().map(|it| compile_pattern(it, false)) {
             let why = format!(
                 "the subscription is not a valid pattern: {:.1000}",
                 error.to_string()

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use heartbeat::{ConsumerHeartbeat, ConsumerReply};
+pub use target::compile_pattern;
 pub use views::{ConsumerDescription, ConsumerMemberView};
 
 use super::group::Change;

@@ -27,12 +27,12 @@ struct Demand {
     members: Vec<(Name, usize)>,
 }
 
-/// Compiles a pattern for whole names. Those are ASCII, and Unicode's classes are huge.
-pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+/// Compiles a pattern for whole names. Unicode's classes are huge, and topics' names are ASCII.
+pub fn compile_pattern(pattern: &str, is_unicode: bool) -> Result<Regex, regex::Error> {
     let build = |pattern: &str| {
         let mut builder = RegexBuilder::new(pattern);
         builder
-            .unicode(false)
+            .unicode(is_unicode)
             .size_limit(COMPILED_PATTERN_BYTES_MAX)
             .build()
     };
@@ -44,7 +44,7 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
 fn matching(catalog: &Catalog, pattern: &str) -> Vec<Uuid> {
     let Some(pattern) = Some(pattern)
         .filter(|it| !it.is_empty())
-        .and_then(|it| compile(it).ok())
+        .and_then(|it| compile_pattern(it, false).ok())
     else {
         return Vec::new();
     };

@@ -1,4 +1,4 @@
-//! FindCoordinator: which broker serves a group.
+//! FindCoordinator: which broker serves a group or a transactional id.
 
 use std::ops::RangeInclusive;
 
@@ -6,10 +6,10 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::text;
-use crate::error::ErrorCode;
 use crate::kafka::Session;
 use crate::kafka::api::Handler;
 use crate::kafka::codec::Call;
+use crate::kafka::translate::{error_code, error_message, invalid_request};
 
 impl Handler for FindCoordinatorRequest {
     const SERVED: RangeInclusive<i16> = 0..=6;
@@ -36,29 +36,23 @@ impl Handler for FindCoordinatorRequest {
 fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
     const GROUP: i8 = 0;
     const TRANSACTION: i8 = 1;
-    let (code, why) = match key_type {
-        GROUP => match session.broker.find_coordinator(&session.caller, key) {
-            Ok(broker) => {
-                return Coordinator::default()
-                    .with_node_id(broker.node_id.into())
-                    .with_host(text(&broker.host))
-                    .with_port(broker.port.into());
-            }
-            Err(refusal) => (refusal.code, refusal.message),
-        },
-        // Of the codes that fit, this is the one on which clients give up instead of retrying.
-        TRANSACTION => (
-            ErrorCode::TransactionalIdAuthorizationFailed,
-            "this broker has no transactions: leave transactional.id unset".into(),
-        ),
-        _ => (
-            ErrorCode::InvalidRequest,
-            "this broker coordinates only consumer groups".into(),
-        ),
+    let (broker, caller) = (&session.broker, &session.caller);
+    let found = match key_type {
+        GROUP => broker.find_coordinator(caller, key),
+        TRANSACTION => broker.find_transaction_coordinator(caller, key),
+        _ => Err(invalid_request(
+            "this broker coordinates only consumer groups and transactions",
+        )),
     };
-    Coordinator::default()
-        .with_error_code(code.code())
-        .with_error_message(Some(text(why)))
-        .with_node_id((-1).into())
-        .with_port(-1)
+    match &found {
+        Ok(broker) => Coordinator::default()
+            .with_node_id(broker.node_id.into())
+            .with_host(text(&broker.host))
+            .with_port(broker.port.into()),
+        Err(_) => Coordinator::default()
+            .with_error_code(error_code(&found))
+            .with_error_message(error_message(&found))
+            .with_node_id((-1).into())
+            .with_port(-1),
+    }
 }

@@ -15,6 +15,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod sync_group;
+mod txn_offset_commit;
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -30,7 +31,7 @@ use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{Caller, Client, Name};
 
-fn name(text: &StrBytes) -> Name {
+pub(super) fn name(text: &StrBytes) -> Name {
     text.as_str().into()
 }
 
@@ -89,7 +90,7 @@ fn partition_code(result: Result<(), ErrorCode>, topic_error: Option<ErrorCode>)
 }
 
 /// Drops repeats, so that a small request cannot ask for a huge reply.
-fn distinct<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+pub(super) fn distinct<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(key(item)));
     items

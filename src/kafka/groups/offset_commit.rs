@@ -29,12 +29,10 @@ impl Handler for OffsetCommitRequest {
                 topic_id(&catalog, &asked.name)
             };
             asked.partitions.iter().map(move |it| {
+                let (offset, metadata) = (it.committed_offset, it.committed_metadata.as_deref());
                 let committed = Committed {
-                    offset: it.committed_offset,
-                    leader_epoch: it.committed_leader_epoch,
-                    metadata: it.committed_metadata.as_deref().unwrap_or("").into(),
-                    committed_at_ms: now_ms,
                     expires_at_ms: retention_ms.map(|ms| now_ms.saturating_add(ms)),
+                    ..Committed::new(offset, it.committed_leader_epoch, metadata, now_ms)
                 };
                 let partition = it.partition_index;
                 (TopicPartition { topic, partition }, committed)
