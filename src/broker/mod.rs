@@ -7,6 +7,7 @@ mod access;
 mod admin;
 mod control;
 pub(crate) mod coordinator;
+mod enrolment;
 mod errand;
 mod fetch;
 mod groups;

@@ -3,6 +3,7 @@
 //! A [`Client`] owns a thread that does its networking. The calls mean the same as their async
 //! namesakes, and must not be made from async code.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -93,6 +94,19 @@ impl Client {
         Ok(Producer { inner, background })
     }
 
+    pub fn transactional_producer(
+        &self,
+        id: &str,
+        timeout: Duration,
+        options: ProducerOptions,
+    ) -> Result<TransactionalProducer> {
+        let inner = self
+            .background
+            .wait(self.inner.transactional_producer(id, timeout, options))?;
+        let background = self.background.clone();
+        Ok(TransactionalProducer { inner, background })
+    }
+
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
         let (inner, background) = (self.inner.consumer(options), self.background.clone());
         Consumer { inner, background }
@@ -132,6 +146,45 @@ impl Producer {
 
     pub fn flush(&self) -> Result<()> {
         self.background.wait(self.inner.flush())
+    }
+}
+
+pub struct TransactionalProducer {
+    inner: client::TransactionalProducer,
+    background: Arc<Background>,
+}
+
+impl TransactionalProducer {
+    pub fn topic(&self, name: &str) -> Result<TopicWriter> {
+        let inner = self.background.wait(self.inner.topic(name))?;
+        let background = self.background.clone();
+        Ok(TopicWriter { inner, background })
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        self.inner.begin()
+    }
+
+    pub fn send_offsets(&mut self, consumer: &mut GroupConsumer) -> Result<()> {
+        self.background
+            .wait(self.inner.send_offsets(&mut consumer.inner))
+    }
+
+    pub fn send_group_offsets(
+        &mut self,
+        group: &str,
+        offsets: &BTreeMap<TopicPartition, Offset>,
+    ) -> Result<()> {
+        self.background
+            .wait(self.inner.send_group_offsets(group, offsets))
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.background.wait(self.inner.commit())
+    }
+
+    pub fn abort(&mut self) -> Result<()> {
+        self.background.wait(self.inner.abort())
     }
 }
 
@@ -237,6 +290,10 @@ impl GroupConsumer {
 
     pub fn commit(&mut self) -> Result<()> {
         self.background.wait(self.inner.commit())
+    }
+
+    pub fn rewind(&mut self) -> Result<()> {
+        self.background.wait(self.inner.rewind())
     }
 
     pub fn close(self) -> Result<()> {

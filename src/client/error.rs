@@ -66,9 +66,14 @@ impl Error {
     pub(super) fn is_transient(&self) -> bool {
         match self {
             Self::Connection { .. } => true,
-            // A member's epoch is stale only until its next heartbeat is answered.
+            // A member's epoch is stale only until its next heartbeat is answered, and a
+            // transaction is in the way only until its markers are written.
             Self::Refused(Refusal { code, .. }) => {
-                code.is_retriable() || *code == ErrorCode::StaleMemberEpoch
+                code.is_retriable()
+                    || matches!(
+                        code,
+                        ErrorCode::StaleMemberEpoch | ErrorCode::ConcurrentTransactions
+                    )
             }
             _ => false,
         }

@@ -25,6 +25,7 @@
 mod admin;
 pub mod blocking;
 mod consumer;
+mod coordinator;
 mod error;
 mod failover;
 mod group;
@@ -64,11 +65,11 @@ pub use self::metadata::{Broker, Cluster, Partition, Topic};
 pub use self::offsets::{Found, OffsetAt};
 pub use self::producer::{
     BatchReport, Batching, Delivered, Delivery, Message, Murmur2, OnBatch, Partitioner, Producer,
-    ProducerOptions, Route, TopicWriter,
+    ProducerOptions, Route, TopicWriter, TransactionalProducer,
 };
 pub use self::request::Destination;
 pub use self::route::TopicPartition;
-pub use crate::record::{Compression, Offset, Record, RecordHeader};
+pub use crate::record::{Compression, Isolation, Offset, Record, RecordHeader};
 
 /// What a timeout or an interval may be.
 pub(crate) const PERIODS: RangeInclusive<Duration> =

@@ -12,7 +12,7 @@ use super::error::{explain, only, unanswered};
 use super::kafka::topic_name;
 use super::route::TopicPartition;
 use super::{Client, Result};
-use crate::record::Offset;
+use crate::record::{Isolation, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetAt {
@@ -20,10 +20,22 @@ pub enum OffsetAt {
     Start,
     /// The offset that the next record will get.
     End,
+    /// Where the earliest open transaction starts, or else the end: the last stable offset.
+    Stable,
     /// The first record at or after this time, in milliseconds since 1970.
     Time(i64),
     /// The record with the latest timestamp.
     MaxTimestamp,
+}
+
+impl OffsetAt {
+    /// The end, as a reader with this isolation sees it.
+    pub fn end_for(isolation: Isolation) -> Self {
+        match isolation {
+            Isolation::ReadUncommitted => Self::End,
+            Isolation::ReadCommitted => Self::Stable,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +72,7 @@ impl Client {
     ) -> Result<Vec<Option<Found>>> {
         let timestamp = match at {
             OffsetAt::Time(time_ms) => time_ms.max(0),
-            OffsetAt::End => -1,
+            OffsetAt::End | OffsetAt::Stable => -1,
             OffsetAt::Start => -2,
             OffsetAt::MaxTimestamp => -3,
         };
@@ -80,6 +92,7 @@ impl Client {
                 .with_partitions(queries.into_values().collect());
             let request = ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
+                .with_isolation_level((at == OffsetAt::Stable).into())
                 .with_topics(vec![topic]);
             let response = self.ask_listed(&leader, &request, 7).await?;
             for answer in only(response.topics)?.partitions {

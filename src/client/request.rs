@@ -5,13 +5,12 @@
 
 use std::time::Duration;
 
-use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::protocol::Request;
 
-use super::error::explain;
-use super::kafka::{Connection, text};
+use super::coordinator::Coordinator;
+use super::kafka::Connection;
 use super::retry::{retry, within};
-use super::{Broker, Client, Error, Protocol, Result, lock};
+use super::{Client, Error, Protocol, Result, lock};
 use crate::error::ErrorCode;
 
 const IDLE_CONNECTIONS_MAX: usize = 4;
@@ -160,14 +159,9 @@ impl Client {
     }
 
     pub(super) async fn find_coordinator(&self, group: &str) -> Result<String> {
-        let request = FindCoordinatorRequest::default().with_key(text(group));
-        let found = self.look_up(&request, 3).await?;
-        if found.error_code != 0 {
-            self.doubt_informant();
-        }
-        // Kafka sends the word NONE with some failures, so its message is of no use.
-        explain(found.error_code, None, format_args!("group {group:?}"))?;
-        Ok(Broker::new(found.node_id, &found.host, found.port).address())
+        Coordinator::of_group(self, group, Protocol::Kafka)
+            .find()
+            .await
     }
 }
 

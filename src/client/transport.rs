@@ -57,13 +57,20 @@ pub enum Sink {
 }
 
 impl Sink {
-    pub async fn open(client: &Client, endpoint: &Endpoint) -> Result<Self> {
+    pub async fn open(
+        client: &Client,
+        endpoint: &Endpoint,
+        transactional_id: Option<&str>,
+    ) -> Result<Self> {
         let (Endpoint { address, shard }, options) = (endpoint, client.options());
         within(options.request_timeout, address, async {
             Ok(match shard {
-                None => Self::Kafka(kafka::Produces::open(address, options).await?),
+                None => {
+                    Self::Kafka(kafka::Produces::open(address, options, transactional_id).await?)
+                }
                 Some(_) => Self::Native(native::Appends::new(
                     native::Connection::open(address, *shard).await?,
+                    transactional_id,
                 )),
             })
         })

@@ -10,7 +10,7 @@ use super::Session;
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
 use super::translate::resolve;
-use crate::broker::{Acks, Appended};
+use crate::broker::{Acks, Appended, Enrolment};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
 use crate::runtime::Lease;
@@ -34,6 +34,7 @@ pub(super) fn submit(
     mut lease: Option<Lease>,
 ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
     let ProduceRequest {
+        transactional_id,
         acks,
         timeout_ms,
         topics,
@@ -49,6 +50,15 @@ pub(super) fn submit(
         (&session.broker, session.access(), partitions.into_iter());
     let level = if acks == -1 { Acks::All } else { Acks::Leader };
     let mut produce = broker.produce(level, numbers.len(), request_bytes);
+    if let Some(id) = &transactional_id {
+        // From this version on, a producer leaves it to the broker to add the partition (KIP-890).
+        let enrolment = if call.version >= 12 {
+            Enrolment::Add
+        } else {
+            Enrolment::Verify
+        };
+        produce.in_transaction(&access, id, enrolment);
+    }
     for (topic, count) in &topics {
         let topic = match acks {
             -1..=1 => resolve(&access, topic),
@@ -121,6 +131,7 @@ fn write_partition(reply: &mut Writer, number: i32, result: &Result<Appended, Re
     reply.i16(refusal.map_or(0, |refusal| match refusal.code {
         // Clients this old do not know that a storage error is worth retrying.
         ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower.code(),
+        ErrorCode::TransactionAbortable if version < 11 => ErrorCode::InvalidTxnState.code(),
         code => code.code(),
     }));
     reply.i64(appended.map_or(-1, |appended| appended.base_offset.0));

@@ -8,8 +8,9 @@ use super::Malformed;
 /// sends it, and a Kafka broker answers it by hanging up.
 pub const MAGIC: [u8; 4] = *b"\xccEAT";
 
-/// The only version of the protocol so far.
-pub const VERSION: u16 = 1;
+/// The newest version of the protocol, which adds transactions to the first.
+pub const VERSION: u16 = 2;
+pub const VERSION_MIN: u16 = 1;
 
 /// Asks to stay on whichever shard accepted the connection.
 pub const ANY_SHARD: u16 = u16::MAX;
@@ -29,7 +30,7 @@ impl Hello {
     /// Offers the versions that this crate speaks.
     pub fn new(shard: u16) -> Self {
         Self {
-            version_min: VERSION,
+            version_min: VERSION_MIN,
             version_max: VERSION,
             shard,
         }
@@ -37,8 +38,8 @@ impl Hello {
 
     /// The newest version that both the sender and this crate speak.
     pub fn common_version(self) -> Option<u16> {
-        let offered = self.version_min..=self.version_max;
-        offered.contains(&VERSION).then_some(VERSION)
+        let newest = self.version_max.min(VERSION);
+        (newest >= self.version_min.max(VERSION_MIN)).then_some(newest)
     }
 
     pub fn encode(self) -> [u8; Self::BYTES] {

@@ -13,7 +13,7 @@ mod server;
 mod tests;
 
 pub use frame::{Encoder, LENGTH_BYTES, Malformed, split_frame};
-pub use handshake::{ANY_SHARD, Hello, MAGIC, VERSION, Welcome};
+pub use handshake::{ANY_SHARD, Hello, MAGIC, VERSION, VERSION_MIN, Welcome};
 pub use reply::{Ack, Placement, Push, Pushed, Reply, Resolved, Stored};
 pub use request::{Append, ENTRIES_MAX, Request, Subscription};
 #[cfg(feature = "server")]

@@ -82,6 +82,7 @@ pub struct Push {
 pub struct Pushed {
     /// Where the subscription's next push will start.
     pub next_offset: Offset,
+    /// For a committed subscription, the last stable offset.
     pub high_watermark: Offset,
     /// Whole batches, end to end. Decoding always yields them as one slice.
     pub batches: Vec<Bytes>,

@@ -19,6 +19,8 @@ pub(super) mod kind {
     pub const CREDIT: u16 = 5;
     pub const GROUP: u16 = 6;
     pub const PING: u16 = 7;
+    pub const SUBSCRIBE_COMMITTED: u16 = 0x10;
+    pub const PRODUCE_IN_TRANSACTION: u16 = 0x11;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +39,14 @@ pub enum Request {
     Group { id: RequestId, request: Bytes },
     /// Asks for a sign of life.
     Ping { id: RequestId },
+    /// Like `Subscribe`, up to the last stable offset, and aborted batches come without records.
+    SubscribeCommitted(Vec<Subscription>),
+    /// Like `Produce`, and adds the partitions to the transaction.
+    ProduceInTransaction {
+        id: RequestId,
+        transactional_id: String,
+        appends: Vec<Append>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,19 +76,21 @@ impl Request {
             }),
             Self::Produce { id, appends } => out.frame(kind::PRODUCE, |out| {
                 out.fields.put_u32(*id);
-                for append in appends {
-                    out.fields.put_u64(append.handle.0);
-                    out.put_bytes(slice::from_ref(&append.batch));
-                }
+                put_appends(out, appends);
             }),
-            Self::Subscribe(subscriptions) => out.frame(kind::SUBSCRIBE, |out| {
-                for subscription in subscriptions {
-                    out.fields.put_u32(subscription.id);
-                    out.fields.put_u64(subscription.handle.0);
-                    out.fields.put_i64(subscription.offset.0);
-                    out.fields.put_u32(subscription.push_bytes_max);
-                }
+            Self::ProduceInTransaction {
+                id,
+                transactional_id,
+                appends,
+            } => out.frame(kind::PRODUCE_IN_TRANSACTION, |out| {
+                out.fields.put_u32(*id);
+                out.put_string(transactional_id);
+                put_appends(out, appends);
             }),
+            Self::Subscribe(new) => out.frame(kind::SUBSCRIBE, |out| put_subscriptions(out, new)),
+            Self::SubscribeCommitted(new) => {
+                out.frame(kind::SUBSCRIBE_COMMITTED, |out| put_subscriptions(out, new))
+            }
             Self::Unsubscribe(ids) => out.frame(kind::UNSUBSCRIBE, |out| {
                 ids.iter().for_each(|id| out.fields.put_u32(*id));
             }),
@@ -104,6 +116,14 @@ impl Request {
                     appends: get_list(body, ENTRIES_MAX, get_append)?,
                 },
                 kind::SUBSCRIBE => Self::Subscribe(get_list(body, ENTRIES_MAX, get_subscription)?),
+                kind::SUBSCRIBE_COMMITTED => {
+                    Self::SubscribeCommitted(get_list(body, ENTRIES_MAX, get_subscription)?)
+                }
+                kind::PRODUCE_IN_TRANSACTION => Self::ProduceInTransaction {
+                    id: body.try_get_u32()?,
+                    transactional_id: get_string(body)?,
+                    appends: get_list(body, ENTRIES_MAX, get_append)?,
+                },
                 kind::UNSUBSCRIBE => {
                     Self::Unsubscribe(get_list(body, ENTRIES_MAX, |body| Ok(body.try_get_u32()?))?)
                 }
@@ -120,6 +140,22 @@ impl Request {
                 unknown => return Err(Malformed::UnknownKind(unknown)),
             })
         })
+    }
+}
+
+fn put_appends(out: &mut Encoder, appends: &[Append]) {
+    for append in appends {
+        out.fields.put_u64(append.handle.0);
+        out.put_bytes(slice::from_ref(&append.batch));
+    }
+}
+
+fn put_subscriptions(out: &mut Encoder, subscriptions: &[Subscription]) {
+    for subscription in subscriptions {
+        out.fields.put_u32(subscription.id);
+        out.fields.put_u64(subscription.handle.0);
+        out.fields.put_i64(subscription.offset.0);
+        out.fields.put_u32(subscription.push_bytes_max);
     }
 }
 

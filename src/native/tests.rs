@@ -60,6 +60,14 @@ fn any_request() -> impl Strategy<Value = Request> {
     );
     prop_oneof![
         (id(), ".{0,9}").prop_map(|(id, topic)| Request::Resolve { id, topic }),
+        (id(), ".{0,9}", vec(append.clone(), 0..4)).prop_map(|(id, transactional_id, appends)| {
+            Request::ProduceInTransaction {
+                id,
+                transactional_id,
+                appends,
+            }
+        }),
+        vec(subscription.clone(), 0..4).prop_map(Request::SubscribeCommitted),
         (id(), vec(append, 0..4)).prop_map(|(id, appends)| Request::Produce { id, appends }),
         vec(subscription, 0..4).prop_map(Request::Subscribe),
         vec(id(), 0..4).prop_map(Request::Unsubscribe),
@@ -298,6 +306,18 @@ fn the_specifications_frames_match_the_code() {
         offset: Offset(42),
         push_bytes_max: 1 << 20,
     };
+    check_vector(
+        "SubscribeCommitted",
+        Request::SubscribeCommitted(vec![subscription]),
+    );
+    check_vector(
+        "ProduceInTransaction",
+        Request::ProduceInTransaction {
+            id: 6,
+            transactional_id: "t".into(),
+            appends: Vec::new(),
+        },
+    );
     check_vector("Subscribe", Request::Subscribe(vec![subscription]));
     check_vector("Credit", Request::Credit { bytes: 8 << 20 });
     check_vector("Pushes", push_of(vec![placed.into()]));

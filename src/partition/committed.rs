@@ -13,16 +13,9 @@ use super::state::State;
 use super::transactions::Transactions;
 use super::{Fetched, Partition};
 use crate::error::Refusal;
-use crate::record::{self, Aborted, Offset};
+use crate::record::{self, Aborted, Isolation, Offset};
 use crate::replication::Replica;
 use crate::storage::{Cursor, Outcomes};
-
-/// Whether a reader sees the records of open and aborted transactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isolation {
-    ReadUncommitted,
-    ReadCommitted,
-}
 
 /// The aborts that were found in a gap.
 pub struct Recovered {

@@ -21,7 +21,6 @@ use std::sync::Weak;
 
 use bytes::Bytes;
 
-pub use committed::Isolation;
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
 pub use salvage::StandIns;
@@ -31,6 +30,7 @@ use self::producers::{Sent, TurnedAway, Verdict};
 use self::proposed::Proposed;
 use self::state::{Command, State};
 use crate::error::{ErrorCode, Refusal};
+pub use crate::record::Isolation;
 use crate::record::{Aborted, HEADER_BYTES, Header, LeaderEpoch, Offset};
 use crate::replication::{Host, Priority, Replica, Ticket};
 use crate::runtime::Signal;

@@ -2,8 +2,34 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::str::FromStr;
 
-use super::{Control, Header, Offset};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Control, Header, Offset, Thinned, batches};
+
+/// Whether a reader sees the records of open and aborted transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Isolation {
+    #[serde(rename = "uncommitted", alias = "read_uncommitted")]
+    ReadUncommitted,
+    #[serde(rename = "committed", alias = "read_committed")]
+    ReadCommitted,
+}
+
+impl FromStr for Isolation {
+    type Err = &'static str;
+
+    /// Takes Kafka's names too.
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name.strip_prefix("read_").unwrap_or(name) {
+            "committed" => Ok(Self::ReadCommitted),
+            "uncommitted" => Ok(Self::ReadUncommitted),
+            _ => Err("the isolation levels are committed and uncommitted"),
+        }
+    }
+}
 
 /// An aborted transaction: its producer's batches from an offset up to its next abort marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,4 +72,32 @@ impl AbortFilter {
         }
         is_aborting && !header.is_control()
     }
+}
+
+/// Takes the records out of the aborted batches in `slices`. The headers stay, so that a reader's
+/// position moves on, and nothing else is copied.
+pub fn empty_aborted(slices: Vec<Bytes>, aborted: Vec<Aborted>) -> Vec<Bytes> {
+    if aborted.is_empty() {
+        return slices;
+    }
+    let (mut filter, mut kept) = (AbortFilter::new(aborted), Vec::new());
+    for slice in slices {
+        // The batches that stay whole, since the last that did not, and the emptied ones before them.
+        let (mut whole, mut emptied) = (0..0, Vec::new());
+        for (header, batch) in batches(&slice) {
+            let end = whole.end + batch.len();
+            if !filter.is_aborted(header, batch) {
+                whole.end = end;
+                continue;
+            }
+            if !whole.is_empty() {
+                kept.extend([std::mem::take(&mut emptied).into(), slice.slice(whole)]);
+            }
+            Thinned::new(header, batch, &mut emptied).finish(true);
+            whole = end..end;
+        }
+        kept.extend([emptied.into(), slice.slice(whole)]);
+    }
+    kept.retain(|slice: &Bytes| !slice.is_empty());
+    kept
 }

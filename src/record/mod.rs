@@ -20,7 +20,7 @@ mod snappy;
 mod tests;
 mod thin;
 
-pub use aborted::{AbortFilter, Aborted};
+pub use aborted::{AbortFilter, Aborted, Isolation, empty_aborted};
 pub use builder::{BatchBuilder, Sequence, resequence};
 pub use check::{Rules, check};
 pub use compression::{Compression, INFLATED_BYTES_MAX};

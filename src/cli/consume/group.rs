@@ -14,7 +14,9 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
 use super::{Args, Place, UNWRITABLE, open_stdout, print};
-use crate::client::{Batch, Client, GroupConsumer, GroupOptions, Offset, OffsetAt, Seek};
+use crate::client::{
+    Batch, Client, ConsumerOptions, GroupConsumer, GroupOptions, Offset, OffsetAt, Seek,
+};
 
 /// How long a signal waits for a blocked reader or a silent broker.
 const GRACE: Duration = Duration::from_secs(5);
@@ -38,10 +40,14 @@ pub fn run(args: Args, group: &str) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let ends = match args.follow {
             true => None,
-            false => Some(ends(&client, &args.topic).await?),
+            false => Some(ends(&client, &args).await?),
+        };
+        let reading = ConsumerOptions {
+            isolation: args.isolation,
+            ..ConsumerOptions::default()
         };
         let member = client
-            .group_consumer(group, &[&args.topic], Default::default(), options)
+            .group_consumer(group, &[&args.topic], reading, options)
             .await?;
 
         // Printing can block, and this thread must stay free to keep up the membership.
@@ -66,15 +72,15 @@ pub fn run(args: Args, group: &str) -> Result<()> {
 }
 
 /// The position at which each partition has been read to its present end.
-async fn ends(client: &Client, topic: &str) -> Result<Vec<Offset>> {
-    let ends = client.offsets(topic, OffsetAt::End).await?;
-    let starts = client.offsets(topic, OffsetAt::Start).await?;
+async fn ends(client: &Client, args: &Args) -> Result<Vec<Offset>> {
+    let starts = client.offsets(&args.topic, OffsetAt::Start).await?;
+    let ends = super::ends(args, client, &Vec::from_iter(0..starts.len() as i32)).await?;
     // In an empty partition any position will do, even one that retention has left behind.
     let ends = ends
         .into_iter()
         .zip(starts)
-        .map(|(end, start)| match (end, start) {
-            (Some(end), Some(start)) if start.offset < end.offset => end.offset,
+        .map(|((stop, _), start)| match start {
+            Some(start) if start.offset < stop => stop,
             _ => Offset(0),
         });
     Ok(ends.collect())

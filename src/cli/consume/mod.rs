@@ -17,7 +17,7 @@ use super::connect::DataArgs;
 use super::json_line;
 use super::values::{self, Place};
 use crate::client::{
-    Batch, Client, Consumer, ConsumerOptions, GroupProtocol, OffsetAt, OutOfRange, Seek,
+    Batch, Client, Consumer, ConsumerOptions, GroupProtocol, Isolation, OffsetAt, OutOfRange, Seek,
 };
 use crate::error::ErrorCode;
 use crate::record::{Offset, Record};
@@ -63,6 +63,10 @@ pub struct Args {
     )]
     group_protocol: GroupProtocol,
 
+    /// committed, or uncommitted to print the records of open and aborted transactions too
+    #[arg(long, value_name = "LEVEL", default_value = "committed")]
+    isolation: Isolation,
+
     /// Print each key, then this, then the value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::escaped)]
     key_separator: Option<String>,
@@ -106,6 +110,7 @@ pub fn run(args: Args) -> Result<()> {
 async fn receive_all(args: &Args, client: &Client, printer: &mpsc::Sender<Portion>) -> Result<()> {
     let mut consumer = client.consumer(ConsumerOptions {
         out_of_range: OutOfRange::Fail,
+        isolation: args.isolation,
         ..ConsumerOptions::default()
     });
     let mut stops = assign(args, client, &mut consumer).await?;
@@ -142,32 +147,54 @@ async fn assign(
     }
     let first = args.since.map_or(Seek::Start, Seek::Time);
     consumer.assign(topic, partitions.clone(), first).await?;
-    let ends = client
-        .find_offsets(topic, &partitions, OffsetAt::End)
-        .await?;
+    let ends = ends(args, client, &partitions).await?;
 
     let mut stops = BTreeMap::new();
-    for (partition, end) in partitions.into_iter().zip(ends) {
-        let end = end
-            .context("the broker did not say where a partition ends")?
-            .offset;
+    for (partition, (stop, end)) in partitions.into_iter().zip(ends) {
         let Some(first) = consumer.position(topic, partition) else {
             continue;
         };
-        let from = args.from.resolve(first, end);
+        let from = args.from.resolve(first, stop.max(first));
         ensure!(
             (first..=end).contains(&from),
             "offset {from} is not in partition {partition}, which starts at {first} and ends at \
              {end}; change --from, or choose partitions with --partition"
         );
-        if from < end || args.follow {
+        if from < stop || args.follow {
             consumer.seek(topic, partition, from);
-            stops.insert(partition, if args.follow { Offset(i64::MAX) } else { end });
+            stops.insert(partition, if args.follow { Offset(i64::MAX) } else { stop });
         } else {
             consumer.unassign(topic, partition);
         }
     }
     Ok(stops)
+}
+
+/// For each partition, how far it can be read now, and where it ends.
+async fn ends(args: &Args, client: &Client, partitions: &[i32]) -> Result<Vec<(Offset, Offset)>> {
+    let find = async |at| {
+        let found = client.find_offsets(&args.topic, partitions, at).await?;
+        let offsets = found.into_iter().map(|found| Some(found?.offset));
+        Option::<Vec<_>>::from_iter(offsets)
+            .context("the broker did not say where a partition ends")
+    };
+    // In this order, a difference is an open transaction and never just a newer record.
+    let ends = find(OffsetAt::End).await?;
+    let stops = find(OffsetAt::end_for(args.isolation)).await?;
+    let mut held_up = partitions.iter().zip(&stops).zip(&ends);
+    if let Some(((partition, stop), _)) =
+        held_up.find(|((_, stop), end)| stop < end && !args.follow)
+    {
+        eprintln!(
+            "partition {partition} has a transaction open from offset {stop}, so printing \
+             stops there; --follow waits for it, and --isolation uncommitted reads on"
+        );
+    }
+    Ok(stops
+        .into_iter()
+        .zip(ends)
+        .map(|(stop, end)| (stop, end.max(stop)))
+        .collect())
 }
 
 /// `Stdout` would search everything for newlines, and flush at each.

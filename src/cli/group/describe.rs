@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Summary, ranges};
 use crate::cli::output::{cell, counted, print_json, print_line, print_table};
-use crate::client::{Client, ConsumerOptions, GroupMember, Offset, TopicPartition};
+use crate::client::{Client, ConsumerOptions, GroupMember, Isolation, Offset, TopicPartition};
 
 /// Only one record is wanted from each partition.
 const PEEK_BYTES: usize = 64 << 10;
@@ -133,6 +133,7 @@ async fn measure_seconds(
 ) -> Result<()> {
     let mut consumer = client.consumer(ConsumerOptions {
         partition_bytes_max: PEEK_BYTES,
+        isolation: Isolation::ReadUncommitted,
         ..ConsumerOptions::default()
     });
     for (name, &offset) in &unread {

@@ -80,12 +80,14 @@ impl Batch {
         self.header().end_offset()
     }
 
-    /// The end of the partition when the batch was read.
+    /// The end of the partition when the batch was read. For a reader of committed records that
+    /// is the last stable offset.
     pub fn high_watermark(&self) -> Offset {
         self.high_watermark
     }
 
-    /// There may be none: a transaction's marker or a compacted batch only moves the offset on.
+    /// There may be none: a transaction's marker, or an aborted or compacted batch,
+    /// only moves the offset on.
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = Result<Record<'_>>> {
         let header = self.header();

@@ -115,7 +115,7 @@ impl Fetcher {
         let problem = format!("offset {offset} is outside {name}");
         let at = match self.options.out_of_range {
             OutOfRange::Start => OffsetAt::Start,
-            OutOfRange::End => OffsetAt::End,
+            OutOfRange::End => OffsetAt::end_for(self.options.isolation),
             OutOfRange::Fail => return Err(Error::refused(ErrorCode::OffsetOutOfRange, problem)),
         };
         let found = self

@@ -20,7 +20,7 @@ use super::metadata::no_such_partition;
 use super::route::NO_HANDLE;
 use super::transport::{Chunk, Cursor};
 use super::{Client, Error, OffsetAt, Result, TopicPartition};
-use crate::record::{Header, Offset};
+use crate::record::{Header, Isolation, Offset};
 
 const READ_BYTES_MAX: usize = 256 << 20;
 
@@ -32,6 +32,8 @@ pub struct ConsumerOptions {
     /// The most that a broker sends on a connection before it is asked for more.
     pub buffer_bytes_max: usize,
     pub out_of_range: OutOfRange,
+    /// `ReadCommitted` skips aborted records, and waits at a transaction until it has ended.
+    pub isolation: Isolation,
 }
 
 impl Default for ConsumerOptions {
@@ -40,6 +42,7 @@ impl Default for ConsumerOptions {
             partition_bytes_max: 1 << 20,
             buffer_bytes_max: 8 << 20,
             out_of_range: OutOfRange::Start,
+            isolation: Isolation::ReadCommitted,
         }
     }
 }
@@ -114,7 +117,10 @@ impl Consumer {
         if let Some(&missing) = partitions.iter().find(|&&index| index as usize >= count) {
             return Err(no_such_partition(topic, missing, count));
         }
-        let offsets = self.client.seek(topic, &partitions, from).await?;
+        let offsets = self
+            .client
+            .seek(topic, &partitions, from, self.options.isolation)
+            .await?;
         let topic = Arc::<str>::from(topic);
         for (partition, offset) in partitions.into_iter().zip(offsets) {
             self.set_position(TopicPartition::new(topic.clone(), partition), offset);
@@ -259,6 +265,7 @@ impl Client {
         topic: &str,
         partitions: &[i32],
         to: Seek,
+        isolation: Isolation,
     ) -> Result<Vec<Offset>> {
         let bound = match to {
             _ if partitions.is_empty() => return Ok(Vec::new()),
@@ -269,7 +276,7 @@ impl Client {
             }
             Seek::Offset(offset) => return Ok(vec![offset; partitions.len()]),
             Seek::Start => OffsetAt::Start,
-            Seek::End | Seek::Time(_) => OffsetAt::End,
+            Seek::End | Seek::Time(_) => OffsetAt::end_for(isolation),
         };
         // The end is read first, so that a record written between the two questions is not skipped.
         let mut found = self.find_offsets(topic, partitions, bound).await?;

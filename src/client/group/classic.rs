@@ -83,7 +83,7 @@ async fn join(member: &Member) -> Result<(Partitions, PartitionCounts)> {
         }
         result.map(|()| response)
     };
-    let joined = member.ask(&request, 9, wait, read).await?;
+    let joined = member.coordinator.ask(&request, 9, wait, read).await?;
 
     // Only the leader is told of the members.
     let (assignments, counts) = assign(member, joined.members).await?;
@@ -95,6 +95,7 @@ async fn join(member: &Member) -> Result<(Partitions, PartitionCounts)> {
         .with_protocol_name(joined.protocol_name)
         .with_assignments(assignments);
     let partitions = member
+        .coordinator
         .ask(&request, 5, wait, |response| {
             member.check(response.error_code, None)?;
             read_assignment(response.assignment)
@@ -198,7 +199,7 @@ async fn send_heartbeats(member: &Member, rebalancing: &Notify) -> Result<Infall
         .with_member_id(id)
         .with_generation_id(epoch);
     let heartbeat = || {
-        member.ask(&request, 4, Duration::ZERO, |it| {
+        member.coordinator.ask(&request, 4, Duration::ZERO, |it| {
             member.check(it.error_code, None)
         })
     };
@@ -217,6 +218,7 @@ pub async fn leave(member: &Member, id: StrBytes) -> Result<()> {
         .with_group_id(member.group.clone())
         .with_member_id(id);
     member
+        .coordinator
         .ask(&request, 2, Duration::ZERO, |it| {
             member.check(it.error_code, None)
         })

@@ -40,14 +40,14 @@ impl Member {
     ) -> Result<Vec<(TopicPartition, Progress)>> {
         let mut points = Vec::new();
         for (topic, indexes) in by_topic(partitions) {
-            let mut committed = self
-                .client
-                .retry(|| self.fetch_committed(&topic, &indexes))
-                .await?;
+            let mut committed = self.committed(&topic, &indexes).await?;
             let (resumed, fresh): (Vec<_>, Vec<_>) = indexes
                 .iter()
                 .partition(|index| committed.contains_key(index));
-            let starts = self.client.seek(&topic, &fresh, self.options.start).await?;
+            let starts = self
+                .client
+                .seek(&topic, &fresh, self.options.start, self.isolation)
+                .await?;
             let resumed = resumed.into_iter().filter_map(|index| {
                 let offset = committed.remove(&index)?;
                 Some((index, offset, Some(offset)))
@@ -67,6 +67,13 @@ impl Member {
             }));
         }
         Ok(points)
+    }
+
+    /// Waits for any transaction that has sent offsets for these partitions.
+    pub async fn committed(&self, topic: &str, indexes: &[i32]) -> Result<BTreeMap<i32, Offset>> {
+        self.client
+            .retry(|| self.fetch_committed(topic, indexes))
+            .await
     }
 
     async fn fetch_committed(&self, topic: &str, indexes: &[i32]) -> Result<BTreeMap<i32, Offset>> {
@@ -92,7 +99,9 @@ impl Member {
             }
             Ok(committed)
         };
-        self.ask(&request, 7, Duration::ZERO, read).await
+        self.coordinator
+            .ask(&request, 7, Duration::ZERO, read)
+            .await
     }
 
     /// Commits the partitions that have moved since their last commit.
@@ -114,12 +123,13 @@ impl Member {
         let request = commit_request(self.group.clone(), &moved)
             .with_member_id(credentials.id)
             .with_generation_id_or_member_epoch(credentials.epoch);
-        self.ask(&request, 9, Duration::ZERO, |response| {
-            let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-            answers.try_for_each(|answer| self.check(answer.error_code, None))
-        })
-        .await
-        .map_err(explain_commit_failure)?;
+        self.coordinator
+            .ask(&request, 9, Duration::ZERO, |response| {
+                let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+                answers.try_for_each(|answer| self.check(answer.error_code, None))
+            })
+            .await
+            .map_err(explain_commit_failure)?;
         let mut owned = lock(&self.owned);
         for (name, offset) in moved {
             owned

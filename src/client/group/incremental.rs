@@ -101,7 +101,10 @@ async fn heartbeat(
         member.check(response.error_code, response.error_message.as_ref())?;
         Ok(response)
     };
-    member.ask(request, 1, Duration::ZERO, read).await
+    member
+        .coordinator
+        .ask(request, 1, Duration::ZERO, read)
+        .await
 }
 
 async fn reconcile(

@@ -4,19 +4,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use kafka_protocol::messages::GroupId;
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::commits::Progress;
 use super::{GroupOptions, GroupProtocol, classic, incremental};
+use crate::client::coordinator::Coordinator;
 use crate::client::error::explain;
 use crate::client::kafka::text;
 use crate::client::retry::{Backoff, retry};
-use crate::client::{Client, Error, Offset, Result, TopicPartition, lock};
+use crate::client::{Client, Error, Isolation, Offset, Result, TopicPartition, lock};
 use crate::error::ErrorCode;
 
 pub type Partitions = BTreeSet<TopicPartition>;
@@ -46,11 +46,12 @@ pub struct Member {
     pub group: GroupId,
     pub topics: BTreeSet<Arc<str>>,
     pub options: GroupOptions,
+    pub isolation: Isolation,
     pub credentials: Mutex<Credentials>,
     pub owned: Mutex<BTreeMap<TopicPartition, Progress>>,
     /// Commits take turns, or an older one could overwrite a newer.
     pub commit_turn: tokio::sync::Mutex<()>,
-    coordinator: Mutex<Option<String>>,
+    pub coordinator: Coordinator,
     events: mpsc::Sender<Event>,
 }
 
@@ -60,17 +61,19 @@ impl Member {
         group: &str,
         topics: BTreeSet<Arc<str>>,
         options: GroupOptions,
+        isolation: Isolation,
         events: mpsc::Sender<Event>,
     ) -> Self {
         Self {
+            coordinator: Coordinator::of_group(&client, group, client.protocol()),
             client,
             group: GroupId(text(group)),
             topics,
             options,
+            isolation,
             credentials: Mutex::default(),
             owned: Mutex::default(),
             commit_turn: Default::default(),
-            coordinator: Mutex::default(),
             events,
         }
     }
@@ -160,31 +163,6 @@ impl Member {
         true
     }
 
-    /// One attempt at a request to the coordinator. `read` finds the errors in the response, and
-    /// `wait` is how long the coordinator may hold the request.
-    pub async fn ask<R: Request, T>(
-        &self,
-        request: &R,
-        version_max: i16,
-        wait: Duration,
-        read: impl FnOnce(R::Response) -> Result<T>,
-    ) -> Result<T> {
-        let known = lock(&self.coordinator).clone();
-        let address = match known {
-            Some(address) => address,
-            None => self.client.find_coordinator(&self.group).await?,
-        };
-        let protocol = self.client.protocol();
-        let response = self
-            .client
-            .ask_over(protocol, &address, request, version_max, wait);
-        let response = self.client.unless_dropped(&address, response).await;
-        let result = response.and_then(read);
-        let may_have_moved = result.as_ref().is_err_and(Error::is_transient);
-        *lock(&self.coordinator) = (!may_have_moved).then_some(address);
-        result
-    }
-
     /// Retries a heartbeat for as long as the session lasts, which began anew at `renewed_at`.
     pub async fn renew<T, F>(
         &self,
@@ -207,10 +185,6 @@ impl Member {
     }
 
     pub fn check(&self, code: i16, message: Option<&StrBytes>) -> Result<()> {
-        explain(
-            code,
-            message,
-            format_args!("group {:?}", self.group.as_str()),
-        )
+        explain(code, message, &self.coordinator)
     }
 }

@@ -11,7 +11,7 @@ mod incremental;
 mod member;
 mod range;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +20,13 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 pub use self::admin::{GroupDescription, GroupMember, GroupSummary};
+pub(super) use self::member::Credentials;
 use self::member::{Event, Member};
+use super::route::by_topic;
 use super::{
     Batch, Client, Consumer, ConsumerOptions, Error, Offset, Result, Seek, TopicPartition, require,
 };
+use crate::error::ErrorCode;
 
 /// How a group's members agree on who reads what.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +93,12 @@ pub struct GroupConsumer {
     membership: AbortHandle,
     /// The end of the batch that the application may still be working on.
     in_hand: Option<(TopicPartition, Offset)>,
+    /// Where each partition began when it was assigned.
+    starts: BTreeMap<TopicPartition, Offset>,
+    /// Whether a batch has been received since offsets last went to a transaction.
+    has_unsent: bool,
+    /// Whether partitions were taken away while that was so.
+    has_lost_unsent: bool,
 }
 
 impl Client {
@@ -134,6 +143,7 @@ impl Client {
             group,
             topics,
             group_options,
+            options.isolation,
             sender,
         ));
         Ok(GroupConsumer {
@@ -142,6 +152,9 @@ impl Client {
             member,
             events,
             in_hand: None,
+            starts: BTreeMap::new(),
+            has_unsent: false,
+            has_lost_unsent: false,
         })
     }
 }
@@ -179,6 +192,7 @@ impl GroupConsumer {
 
     fn hand_over(&mut self, batch: Batch) -> Batch {
         self.in_hand = Some((batch.name().clone(), batch.next_offset()));
+        self.has_unsent = true;
         batch
     }
 
@@ -192,13 +206,16 @@ impl GroupConsumer {
         match event {
             Event::Assign(positions) => {
                 for (name, offset) in positions {
+                    self.starts.insert(name.clone(), offset);
                     self.consumer.set_position(name, offset);
                 }
             }
             Event::Revoke { partitions, done } => {
                 for name in partitions {
                     self.consumer.unassign(&name.topic, name.partition);
+                    self.starts.remove(&name);
                 }
+                self.has_lost_unsent |= self.has_unsent;
                 let _ = done.send(());
             }
             Event::Failed(error) => return Err(error),
@@ -231,6 +248,46 @@ impl GroupConsumer {
     pub async fn commit(&mut self) -> Result<()> {
         self.finish_batch();
         self.member.commit().await
+    }
+
+    /// Goes back to what the group has committed, as is needed after aborting a transaction.
+    pub async fn rewind(&mut self) -> Result<()> {
+        let mut positions = self.starts.clone();
+        for (topic, indexes) in by_topic(self.starts.keys()) {
+            let committed = self.member.committed(&topic, &indexes).await?.into_iter();
+            positions.extend(
+                committed.map(|(index, at)| (TopicPartition::new(topic.clone(), index), at)),
+            );
+        }
+        for (name, offset) in positions {
+            self.seek(&name.topic, name.partition, offset)?;
+        }
+        (self.has_unsent, self.has_lost_unsent) = (false, false);
+        Ok(())
+    }
+
+    pub(super) fn group(&self) -> &str {
+        &self.member.group
+    }
+
+    /// Who this member is and how far it has read, for a transaction to commit.
+    pub(super) fn take_received(
+        &mut self,
+    ) -> Result<(Credentials, BTreeMap<TopicPartition, Offset>)> {
+        require(
+            self.member.options.auto_commit.is_none(),
+            "a consumer whose offsets go into transactions needs auto_commit set to None",
+        )?;
+        if self.has_lost_unsent {
+            let cause = "the group has rebalanced, and another member may read these records \
+                         again: abort the transaction, and rewind";
+            return Err(Error::refused(ErrorCode::RebalanceInProgress, cause.into()));
+        }
+        self.has_unsent = false;
+        let positions = self
+            .assignment()
+            .map(|(name, offset)| (name.clone(), offset));
+        Ok((self.member.credentials(), positions.collect()))
     }
 
     /// Leaves the group, so that the others take over at once. With automatic commits, it first

@@ -10,7 +10,7 @@ use crate::client::error::explain;
 use crate::client::transport::{Chunk, Cursor};
 use crate::client::{ClientOptions, ConsumerOptions, Result, check};
 use crate::error::ErrorCode;
-use crate::record::Offset;
+use crate::record::{self, Aborted, Isolation, Offset};
 
 /// The last version that names topics.
 const VERSION_MAX: i16 = 12;
@@ -37,6 +37,7 @@ impl Fetches {
             request: FetchRequest::default()
                 .with_max_wait_ms(millis(WAIT_MAX.min(client.request_timeout / 2)))
                 .with_min_bytes(1)
+                .with_isolation_level((options.isolation == Isolation::ReadCommitted).into())
                 .with_max_bytes(options.buffer_bytes_max as i32)
                 .with_session_epoch(0),
             partition_bytes_max: options.partition_bytes_max as i32,
@@ -64,11 +65,26 @@ impl Fetches {
                 let cursor = &mut cursors[index];
                 cursor.out_of_range = answer.error_code == ErrorCode::OffsetOutOfRange.code();
                 failure = failure.and(explain(answer.error_code, None, &cursor.name));
-                let batches = answer.records.unwrap_or_default();
-                if let Some(chunk) = cursor.advance(batches, Offset(answer.high_watermark)) {
-                    chunks.push(chunk);
-                    self.moved.push(index);
+                let Some(batches) = answer.records.filter(|batches| !batches.is_empty()) else {
+                    continue;
+                };
+                let end = match self.request.isolation_level {
+                    0 => answer.high_watermark,
+                    _ => answer.last_stable_offset,
+                };
+                let aborted = answer
+                    .aborted_transactions
+                    .iter()
+                    .flatten()
+                    .map(|it| Aborted {
+                        producer_id: it.producer_id.0,
+                        first_offset: Offset(it.first_offset),
+                    });
+                let count = chunks.len();
+                for batches in record::empty_aborted(vec![batches], aborted.collect()) {
+                    chunks.extend(cursor.advance(batches, Offset(end)));
                 }
+                self.moved.extend((chunks.len() > count).then_some(index));
             }
         }
         failure

@@ -12,56 +12,118 @@ use crate::client::transport::{Flight, Parcel};
 use crate::client::{ClientOptions, Result};
 use crate::record::Offset;
 
-/// Versions 3 to 8 share one layout with fixed-size lengths. It is written out here because the
-/// generated encoder would copy every batch.
-const VERSION_MAX: i16 = 8;
-const NO_TRANSACTION: i16 = -1;
+/// The last version with fixed-size lengths.
+const PLAIN_VERSION_MAX: i16 = 8;
+/// The version that adds its partitions to the transaction, and still names topics.
+const TRANSACTIONAL_VERSION: i16 = 12;
 const ACKS_ALL: i16 = -1;
 
 pub struct Produces {
     connection: Connection,
     version: i16,
+    transactional_id: Option<String>,
     timeout_ms: i32,
+    body: Body,
+}
+
+/// A request's fields. It is written here because the generated encoder would copy every batch.
+#[derive(Default)]
+struct Body {
+    is_flexible: bool,
+    fields: Vec<u8>,
+    /// Where each batch belongs among the fields.
+    gaps: Vec<usize>,
+}
+
+impl Body {
+    fn put_length(&mut self, length: usize) {
+        if !self.is_flexible {
+            return self.fields.put_i32(length as i32);
+        }
+        let mut rest = length + 1;
+        while rest >= 0x80 {
+            self.fields.put_u8(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.fields.put_u8(rest as u8);
+    }
+
+    fn put_string(&mut self, text: Option<&str>) {
+        match (text, self.is_flexible) {
+            (Some(text), true) => self.put_length(text.len()),
+            (None, true) => self.fields.put_u8(0),
+            (_, false) => self.fields.put_i16(text.map_or(-1, |it| it.len() as i16)),
+        }
+        self.fields.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    /// Ends a structure, with no tagged fields.
+    fn end(&mut self) {
+        self.fields.put_bytes(0, self.is_flexible.into());
+    }
 }
 
 impl Produces {
-    pub async fn open(address: &str, options: &ClientOptions) -> Result<Self> {
+    pub async fn open(
+        address: &str,
+        options: &ClientOptions,
+        transactional_id: Option<&str>,
+    ) -> Result<Self> {
         let connection = Connection::open(address, &options.client_id).await?;
+        let version_max = transactional_id.map_or(PLAIN_VERSION_MAX, |_| TRANSACTIONAL_VERSION);
+        let version = connection.version::<ProduceRequest>(version_max)?;
         Ok(Self {
-            version: connection.version::<ProduceRequest>(VERSION_MAX)?,
             connection,
+            version,
+            transactional_id: transactional_id.map(Into::into),
             timeout_ms: millis(options.request_timeout),
+            body: Body {
+                is_flexible: version > PLAIN_VERSION_MAX,
+                ..Body::default()
+            },
         })
     }
 
     pub fn send(&mut self, flight: &mut Flight) -> Result<()> {
         flight.parcels.sort_unstable_by_key(|parcel| parcel.slot);
-        let topics = flight.parcels.chunk_by(|a, b| a.slot.topic == b.slot.topic);
-        let topic_bytes = |parcels: &[Parcel]| {
-            let partitions = parcels.iter().map(|parcel| 4 + 4 + parcel.batch.len());
-            2 + parcels[0].name.topic.len() + 4 + partitions.sum::<usize>()
-        };
-        let body_bytes = 2 + 2 + 4 + 4 + topics.clone().map(topic_bytes).sum::<usize>();
+        self.write_fields(&flight.parcels);
+        let Body { fields, gaps, .. } = &self.body;
+        let batch_bytes: usize = flight.parcels.iter().map(|it| it.batch.len()).sum();
         self.connection
-            .begin::<ProduceRequest>(self.version, body_bytes)?;
-
-        let socket = &mut self.connection.socket;
-        socket.tail().put_i16(NO_TRANSACTION);
-        socket.tail().put_i16(ACKS_ALL);
-        socket.tail().put_i32(self.timeout_ms);
-        socket.tail().put_i32(topics.clone().count() as i32);
-        for parcels in topics {
-            let topic = parcels[0].name.topic.as_bytes();
-            socket.tail().put_i16(topic.len() as i16);
-            socket.tail().put_slice(topic);
-            socket.tail().put_i32(parcels.len() as i32);
-            for parcel in parcels {
-                socket.tail().put_i32(parcel.name.partition);
-                socket.tail().put_i32(parcel.batch.len() as i32);
-                socket.push(&parcel.batch);
-            }
+            .begin::<ProduceRequest>(self.version, fields.len() + batch_bytes)?;
+        let (socket, mut written) = (&mut self.connection.socket, 0);
+        for (parcel, &gap) in flight.parcels.iter().zip(gaps) {
+            socket.tail().put_slice(&fields[written..gap]);
+            socket.push(&parcel.batch);
+            written = gap;
         }
+        socket.tail().put_slice(&fields[written..]);
         Ok(())
+    }
+
+    fn write_fields(&mut self, parcels: &[Parcel]) {
+        let (body, topics) = (
+            &mut self.body,
+            parcels.chunk_by(|a, b| a.slot.topic == b.slot.topic),
+        );
+        body.fields.clear();
+        body.gaps.clear();
+        body.put_string(self.transactional_id.as_deref());
+        body.fields.put_i16(ACKS_ALL);
+        body.fields.put_i32(self.timeout_ms);
+        body.put_length(topics.clone().count());
+        for parcels in topics {
+            body.put_string(Some(&parcels[0].name.topic));
+            body.put_length(parcels.len());
+            for parcel in parcels {
+                body.fields.put_i32(parcel.name.partition);
+                body.put_length(parcel.batch.len());
+                body.gaps.push(body.fields.len());
+                body.end();
+            }
+            body.end();
+        }
+        body.end();
     }
 
     pub fn poll_landed(

@@ -14,13 +14,16 @@ pub use self::subscribe::Subscriptions;
 use super::socket::{COPY_BYTES_MAX, Socket};
 use super::{Error, Result};
 use crate::native::{
-    ANY_SHARD, Encoder, Hello, LENGTH_BYTES, Placement, Reply, Request, VERSION, Welcome,
+    ANY_SHARD, Encoder, Hello, LENGTH_BYTES, Placement, Reply, Request, VERSION, VERSION_MIN,
+    Welcome,
 };
 
 pub struct Connection {
     socket: Socket,
     encoder: Encoder,
     produce_bytes_max: usize,
+    /// A broker that speaks only the first version has none.
+    has_transactions: bool,
 }
 
 impl Connection {
@@ -31,7 +34,7 @@ impl Connection {
             .extend_from_slice(&Hello::new(shard.unwrap_or(ANY_SHARD)).encode());
         let greeting = poll_fn(|cx| socket.poll_exactly::<{ Welcome::BYTES }>(cx)).await?;
         let welcome = Welcome::decode(&greeting).map_err(|cause| malformed(address, cause))?;
-        if welcome.version != VERSION {
+        if !(VERSION_MIN..=VERSION).contains(&welcome.version) {
             let problem = format_args!(
                 "speaks version {} of the native protocol and this client version {VERSION}: \
                  upgrade, or use Kafka's protocol",
@@ -43,6 +46,7 @@ impl Connection {
             socket,
             encoder: Encoder::copying_below(COPY_BYTES_MAX),
             produce_bytes_max: welcome.produce_bytes_max as usize,
+            has_transactions: welcome.version >= 2,
         })
     }
 

@@ -16,15 +16,17 @@ const APPEND_OVERHEAD_BYTES: usize = 8 + 4;
 
 pub struct Appends {
     connection: Connection,
+    transactional_id: Option<String>,
     next_id: u32,
     /// What is left of the last frame of acknowledgements.
     acks: std::vec::IntoIter<Ack>,
 }
 
 impl Appends {
-    pub fn new(connection: Connection) -> Self {
+    pub fn new(connection: Connection, transactional_id: Option<&str>) -> Self {
         Self {
             connection,
+            transactional_id: transactional_id.map(Into::into),
             next_id: 0,
             acks: Default::default(),
         }
@@ -32,8 +34,12 @@ impl Appends {
 
     /// The batches in a request fit in a frame if they total no more than this.
     pub fn request_bytes_max(&self) -> usize {
-        let overhead = FRAME_OVERHEAD_BYTES + ENTRIES_MAX * APPEND_OVERHEAD_BYTES;
+        let overhead = self.frame_overhead_bytes() + ENTRIES_MAX * APPEND_OVERHEAD_BYTES;
         self.connection.produce_bytes_max.saturating_sub(overhead)
+    }
+
+    fn frame_overhead_bytes(&self) -> usize {
+        FRAME_OVERHEAD_BYTES + self.transactional_id.as_ref().map_or(0, |id| 2 + id.len())
     }
 
     pub fn send(&mut self, flight: &mut Flight) {
@@ -41,7 +47,8 @@ impl Appends {
         (flight.id, self.next_id) = (id, id.wrapping_add(1));
         let frame_bytes_max = self.connection.produce_bytes_max;
         if let [parcel] = &mut flight.parcels[..]
-            && FRAME_OVERHEAD_BYTES + APPEND_OVERHEAD_BYTES + parcel.batch.len() > frame_bytes_max
+            && self.frame_overhead_bytes() + APPEND_OVERHEAD_BYTES + parcel.batch.len()
+                > frame_bytes_max
         {
             // The broker would hang up on it. A ping stands in, so that the flight lands as usual.
             let bytes = parcel.batch.len();
@@ -54,7 +61,14 @@ impl Appends {
             batch: parcel.batch.clone(),
         });
         let appends = appends.collect();
-        self.connection.send(&Request::Produce { id, appends });
+        self.connection.send(&match self.transactional_id.clone() {
+            None => Request::Produce { id, appends },
+            Some(transactional_id) => Request::ProduceInTransaction {
+                id,
+                transactional_id,
+                appends,
+            },
+        });
     }
 
     pub fn poll_landed(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Connection;
 use crate::client::retry::Alarm;
 use crate::client::transport::{Chunk, Cursor};
-use crate::client::{ConsumerOptions, Result};
+use crate::client::{ConsumerOptions, Isolation, Result};
 use crate::error::ErrorCode;
 use crate::native::{Push, Reply, Request, Subscription};
 
@@ -35,7 +35,11 @@ impl Subscriptions {
             offset: cursor.offset,
             push_bytes_max: options.partition_bytes_max as u32,
         });
-        connection.send(&Request::Subscribe(subscriptions.collect()));
+        let subscribe = match options.isolation {
+            Isolation::ReadCommitted if connection.has_transactions => Request::SubscribeCommitted,
+            _ => Request::Subscribe,
+        };
+        connection.send(&subscribe(subscriptions.collect()));
         Self {
             connection,
             window_bytes: options.buffer_bytes_max,

@@ -39,6 +39,7 @@ pub struct Unsealed {
     pub serial: u64,
     pub body: Body,
     pub sequence: Sequence,
+    pub is_transactional: bool,
     pub bytes: usize,
 }
 
@@ -56,6 +57,9 @@ pub struct Finished {
 impl Unsealed {
     pub fn seal(self, compression: Compression) -> Parcel {
         let batch = match self.body {
+            Body::Building(builder) if self.is_transactional => {
+                builder.finish_in_transaction(compression, self.sequence)
+            }
             Body::Building(builder) => builder.finish(compression, self.sequence),
             Body::Sealed(batch) => record::resequence(batch, self.sequence),
         };

@@ -59,7 +59,7 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
 impl Lane {
     async fn serve(&mut self) -> Result<()> {
         let (client, endpoint) = (&self.shared.client, &self.endpoint);
-        let opening = Sink::open(client, endpoint);
+        let opening = Sink::open(client, endpoint, self.shared.transactional_id.as_deref());
         let mut sink = client.unless_dropped(&endpoint.address, opening).await?;
         lock(&self.shared.buffer).limit_requests(self.id, sink.request_bytes_max());
         poll_fn(|cx| self.poll(cx, &mut sink)).await

@@ -15,6 +15,7 @@ mod queue;
 #[cfg(test)]
 mod simulation;
 mod supervisor;
+mod transactional;
 
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -26,7 +27,9 @@ use self::buffer::Buffer;
 pub use self::delivery::{BatchReport, Delivered, Delivery};
 pub use self::options::{Batching, Message, OnBatch, ProducerOptions};
 pub use self::partitioner::{Murmur2, Partitioner, Route};
+use self::queue::Identity;
 use self::supervisor::{Supervisor, new_identity};
+pub use self::transactional::TransactionalProducer;
 use super::{Client, Error, Result, lock};
 
 /// Sends records to any number of topics. Cheap to clone, and usable from any thread.
@@ -49,6 +52,7 @@ struct Owner(Arc<Shared>);
 struct Shared {
     client: Client,
     options: ProducerOptions,
+    transactional_id: Option<String>,
     buffer: Mutex<Buffer>,
     /// Held while batches are finished and reported, to keep reports in order. Locked first.
     finished: Mutex<Vec<Finished>>,
@@ -63,7 +67,17 @@ impl Client {
             true => Some(self.retry(|| new_identity(self)).await?),
             false => None,
         };
+        Ok(self.start_producer(options, identity, None))
+    }
+
+    fn start_producer(
+        &self,
+        options: ProducerOptions,
+        identity: Option<Identity>,
+        transactional_id: Option<String>,
+    ) -> Producer {
         let shared = Arc::new(Shared {
+            transactional_id,
             client: self.clone(),
             buffer: Mutex::new(Buffer::new(options.clone(), identity)),
             options,
@@ -72,7 +86,7 @@ impl Client {
             attention: Notify::new(),
         });
         self.spawn(Supervisor(shared.clone()).run());
-        Ok(Producer(Arc::new(Owner(shared))))
+        Producer(Arc::new(Owner(shared)))
     }
 }
 

@@ -32,6 +32,18 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 pub struct Identity {
     pub producer_id: i64,
     pub epoch: i16,
+    /// Only its coordinator can give it a new epoch, so a gap in its sequence is final.
+    pub is_transactional: bool,
+}
+
+impl Identity {
+    pub fn transactional(producer_id: i64, epoch: i16) -> Self {
+        Self {
+            producer_id,
+            epoch,
+            is_transactional: true,
+        }
+    }
 }
 
 pub struct Queue {
@@ -75,6 +87,11 @@ impl Queue {
             acknowledged_at: None,
             stall: None,
         }
+    }
+
+    /// Numbers its batches afresh. It must have none.
+    pub fn renew(&mut self, identity: Identity) {
+        (self.identity, self.next_sequence) = (Some(identity), 0);
     }
 
     /// Starts a batch with its first record in `builder`. Gives the memory that it takes.
@@ -182,6 +199,7 @@ impl Queue {
                 .take()
                 .expect("a batch that is not in flight has its body"),
             sequence,
+            is_transactional: self.identity.is_some_and(|it| it.is_transactional),
             bytes: batch.bytes,
         };
         self.in_flight += 1;
@@ -215,7 +233,10 @@ impl Queue {
                 self.acknowledged_at = Some(now);
             }
             Err(error) => {
-                let out_of_sequence = self.identity.is_some() && is_out_of_sequence(&error);
+                let out_of_sequence = is_out_of_sequence(&error)
+                    && self
+                        .identity
+                        .is_some_and(|it| !it.is_transactional || position > 0);
                 batch.maybe_written |= !rules_out_a_write(&error);
                 if out_of_sequence || error.is_transient() {
                     batch.body = Some(Body::Sealed(parcel.batch));

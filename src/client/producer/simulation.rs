@@ -91,6 +91,7 @@ impl World {
                 Some(Identity {
                     producer_id: 1,
                     epoch: 0,
+                    is_transactional: false,
                 }),
             ),
             logs: Default::default(),

@@ -122,5 +122,6 @@ pub async fn new_identity(client: &Client) -> Result<Identity> {
     Ok(Identity {
         producer_id: response.producer_id.0,
         epoch: response.producer_epoch,
+        is_transactional: false,
     })
 }

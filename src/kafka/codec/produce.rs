@@ -7,6 +7,7 @@ use super::{Call, Close, TopicRef};
 
 #[derive(Debug, PartialEq)]
 pub struct ProduceRequest {
+    pub transactional_id: Option<String>,
     pub acks: i16,
     pub timeout_ms: i32,
     /// Each topic, and how many of `partitions` in turn are its own.
@@ -18,7 +19,9 @@ pub struct ProduceRequest {
 impl ProduceRequest {
     pub fn decode(call: &Call) -> Result<Self, Close> {
         let mut body = call.body();
-        let _transactional_id = body.string()?;
+        let transactional_id = body.string()?.map(|id| String::from_utf8(id.into()));
+        let transactional_id = (transactional_id.transpose())
+            .map_err(|_| Close::new("a transactional id is not UTF-8"))?;
         let (acks, timeout_ms) = (body.i16()?, body.i32()?);
         let (mut topics, mut partitions) = (SmallVec::new(), SmallVec::new());
         for _ in 0..body.count(3)? {
@@ -34,6 +37,7 @@ impl ProduceRequest {
         }
         body.skip_tags()?;
         Ok(Self {
+            transactional_id,
             acks,
             timeout_ms,
             topics,

@@ -23,11 +23,12 @@ use futures::{FutureExt, StreamExt};
 use self::outbox::Outbox;
 use self::subscriptions::Subscriptions;
 use super::request::kind;
-use super::{Ack, Hello, MAGIC, Reply, Request, VERSION, Welcome};
+use super::{Ack, Append, Hello, MAGIC, Reply, Request, RequestId, Subscription, VERSION, Welcome};
 use crate::broker::{Broker, Caller};
 use crate::error::{ErrorCode, Refusal};
 use crate::link::{Frame, Inbound, Link, Outbound, hogging};
-use crate::runtime::Condition;
+use crate::record::Isolation;
+use crate::runtime::{Condition, Lease};
 
 const PRODUCE_BYTES_MAX: usize = 100 << 20;
 const OTHER_FRAME_BYTES_MAX: usize = 1 << 20;
@@ -168,14 +169,14 @@ impl Connection<'_> {
         self.outbox.room().await;
     }
 
-    async fn start(&self, Frame { bytes, mut lease }: Frame) -> io::Result<()> {
+    async fn start(&self, Frame { bytes, lease }: Frame) -> io::Result<()> {
         match Request::decode(bytes).map_err(violation)? {
-            Request::Produce { id, appends } => {
-                lease.resize(lease.amount() + appends.len() * APPEND_BYTES);
-                let ack = operations::produce(self.broker, &self.caller, id, appends)
-                    .inspect(|_| drop(lease));
-                self.produces.borrow().push(ack.boxed_local());
-            }
+            Request::Produce { id, appends } => self.produce(id, None, appends, lease),
+            Request::ProduceInTransaction {
+                id,
+                transactional_id,
+                appends,
+            } => self.produce(id, Some(&transactional_id), appends, lease),
             Request::Group { id, request } => {
                 let (broker, caller) = (self.broker.clone(), self.caller.clone());
                 let reply = async move {
@@ -192,12 +193,31 @@ impl Connection<'_> {
                 let outcome = operations::resolve(self.broker, &self.caller, &topic);
                 self.outbox.add(&Reply::Resolved { id, outcome });
             }
-            Request::Subscribe(new) => self.subscriptions.add(&new).map_err(violation)?,
+            Request::Subscribe(new) => self.subscribe(&new, Isolation::ReadUncommitted)?,
+            Request::SubscribeCommitted(new) => self.subscribe(&new, Isolation::ReadCommitted)?,
             Request::Unsubscribe(ids) => self.subscriptions.remove(&ids),
             Request::Credit { bytes } => self.subscriptions.grant(bytes),
             Request::Ping { id } => self.outbox.add(&Reply::Pong { id }),
         }
         Ok(())
+    }
+
+    fn produce(
+        &self,
+        id: RequestId,
+        transactional_id: Option<&str>,
+        appends: Vec<Append>,
+        mut lease: Lease,
+    ) {
+        lease.resize(lease.amount() + appends.len() * APPEND_BYTES);
+        let ack = operations::produce(self.broker, &self.caller, id, transactional_id, appends);
+        self.produces
+            .borrow()
+            .push(ack.inspect(|_| drop(lease)).boxed_local());
+    }
+
+    fn subscribe(&self, new: &[Subscription], isolation: Isolation) -> io::Result<()> {
+        self.subscriptions.add(new, isolation).map_err(violation)
     }
 
     /// This goes on while a send is stuck, so a client that does not read holds no request's memory.
@@ -226,8 +246,8 @@ impl Connection<'_> {
 
 fn frame_bytes_max(kind: i16) -> Option<usize> {
     match kind as u16 {
-        kind::PRODUCE => Some(PRODUCE_BYTES_MAX),
-        kind::RESOLVE..=kind::PING => Some(OTHER_FRAME_BYTES_MAX),
+        kind::PRODUCE | kind::PRODUCE_IN_TRANSACTION => Some(PRODUCE_BYTES_MAX),
+        kind::RESOLVE..=kind::PING | kind::SUBSCRIBE_COMMITTED => Some(OTHER_FRAME_BYTES_MAX),
         _ => None,
     }
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::ApiKey;
 
-use crate::broker::{Acks, Appended, Broker, Caller, may};
+use crate::broker::{Acks, Appended, Broker, Caller, Enrolment, may};
 use crate::error::Refusal;
 use crate::kafka::{self, Close, Session};
 use crate::native::{
@@ -44,6 +44,7 @@ pub fn produce(
     broker: &Rc<Broker>,
     caller: &Caller,
     id: RequestId,
+    transactional_id: Option<&str>,
     appends: Vec<Append>,
 ) -> impl Future<Output = Ack> + use<> {
     let request_bytes = appends.iter().map(|append| append.batch.len()).sum();
@@ -51,6 +52,9 @@ pub fn produce(
         broker.access(caller),
         broker.produce(Acks::All, appends.len(), request_bytes),
     );
+    if let Some(id) = transactional_id {
+        produce.in_transaction(&access, id, Enrolment::Add);
+    }
     for Append { handle, batch } in appends {
         match access.partition(GroupId(handle.0)) {
             Ok((topic, partition)) => produce.add(topic, partition, batch),

@@ -14,6 +14,7 @@ use super::outbox::Outbox;
 use crate::broker::{Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, on_accepted};
 use crate::error::Refusal;
 use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
+use crate::record;
 use crate::runtime::{Condition, Lease};
 use crate::storage::GroupId;
 
@@ -32,7 +33,7 @@ pub enum TooMany {
 
 pub struct Subscriptions {
     /// Where each subscription's next push starts.
-    reads: RefCell<BTreeMap<SubscriptionId, Subscription>>,
+    reads: RefCell<BTreeMap<SubscriptionId, (Subscription, Isolation)>>,
     lease: RefCell<Lease>,
     /// Negative after a batch has overdrawn it.
     credit_bytes: Cell<i64>,
@@ -52,8 +53,8 @@ impl Subscriptions {
         }
     }
 
-    pub fn add(&self, subscriptions: &[Subscription]) -> Result<(), TooMany> {
-        let reads = subscriptions.iter().map(|it| (it.id, *it));
+    pub fn add(&self, subscriptions: &[Subscription], isolation: Isolation) -> Result<(), TooMany> {
+        let reads = subscriptions.iter().map(|it| (it.id, (*it, isolation)));
         self.reads.borrow_mut().extend(reads);
         let count = self.reads.borrow().len();
         if count > ENTRIES_MAX {
@@ -138,11 +139,11 @@ impl Subscriptions {
             Vec::with_capacity(reads.len()),
         );
         let in_turn = reads.range(first_id..).chain(reads.range(..first_id));
-        lists.extend(in_turn.map(|(&id, subscription)| {
+        lists.extend(in_turn.map(|(&id, &(subscription, isolation))| {
             let read = |target| Read {
                 target,
                 offset: subscription.offset,
-                isolation: Isolation::ReadUncommitted,
+                isolation,
                 max_bytes: subscription.push_bytes_max as usize,
             };
             (id, access.target(GroupId(subscription.handle.0)).map(read))
@@ -155,16 +156,20 @@ impl Subscriptions {
         let outcome = match result {
             Ok(fetched) => {
                 let mut reads = self.reads.borrow_mut();
-                let read = reads
+                let (read, isolation) = reads
                     .get_mut(&id)
-                    .filter(|read| read.offset < fetched.next_offset)?;
+                    .filter(|(read, _)| read.offset < fetched.next_offset)?;
                 read.offset = fetched.next_offset;
-                let bytes: usize = fetched.batches.iter().map(Bytes::len).sum();
+                let batches = record::empty_aborted(fetched.batches, fetched.aborted);
+                let bytes: usize = batches.iter().map(Bytes::len).sum();
                 self.credit_bytes.update(|credit| credit - bytes as i64);
                 Ok(Pushed {
                     next_offset: fetched.next_offset,
-                    high_watermark: fetched.high_watermark,
-                    batches: fetched.batches,
+                    high_watermark: match isolation {
+                        Isolation::ReadUncommitted => fetched.high_watermark,
+                        Isolation::ReadCommitted => fetched.last_stable,
+                    },
+                    batches,
                 })
             }
             Err(refusal) => {

@@ -31,10 +31,15 @@ fn a_newer_client_is_met_at_our_version_or_told_it_before_we_hang_up() {
         shard: 0,
     };
     let mut flexible = Peer::connect(&broker, offer(1));
-    assert_eq!(flexible.welcome.version, 1);
+    assert_eq!(flexible.welcome.version, 2);
     flexible.assert_nothing_is_due();
-    let mut too_new = Peer::connect(&broker, offer(2));
-    assert_eq!((too_new.welcome.version, too_new.receive()), (1, None));
+    let mut too_new = Peer::connect(&broker, offer(3));
+    assert_eq!((too_new.welcome.version, too_new.receive()), (2, None));
+    let older = Hello {
+        version_max: 1,
+        ..offer(1)
+    };
+    assert_eq!(Peer::connect(&broker, older).welcome.version, 1);
 }
 
 #[tokio::test]

@@ -74,6 +74,11 @@ impl Buffer {
         if self.stopped {
             return Err(Error::Stopped);
         }
+        if self.is_between_transactions {
+            return Err(Error::Invalid(
+                "no transaction is open: call `begin` first".into(),
+            ));
+        }
         let topic = &self.topics[slot.topic];
         let room = self.options.buffer_bytes_max - self.used_bytes;
         let room = room.saturating_sub(Batch::OVERHEAD_BYTES);
@@ -98,6 +103,7 @@ impl Buffer {
         // No room is left for another record, so there is nothing to wait for.
         let is_full = builder.size() + (builder.size() - HEADER_BYTES) > size_max;
         let now = Instant::now();
+        self.has_transaction_records = true;
         let queue = &mut self.partition(slot).queue;
         let opened = queue.open(builder, reserved_bytes, now);
         if is_full {

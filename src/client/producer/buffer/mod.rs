@@ -39,6 +39,10 @@ pub struct Buffer {
     /// Every handle has been dropped, so the tasks end when the buffer is empty.
     closed: bool,
     stopped: bool,
+    /// A transactional producer takes no records now.
+    is_between_transactions: bool,
+    /// A batch has been opened since the last transaction began.
+    has_transaction_records: bool,
 }
 
 struct Topic {
@@ -106,6 +110,8 @@ impl Buffer {
             needs_attention: false,
             closed: false,
             stopped: false,
+            is_between_transactions: identity.is_some_and(|it| it.is_transactional),
+            has_transaction_records: false,
         }
     }
 
@@ -151,6 +157,23 @@ impl Buffer {
             self.partition(slot).queue.last_delivery()
         });
         deliveries.collect()
+    }
+
+    /// Takes records for a transaction. The last one's must all have their results.
+    pub fn begin_transaction(&mut self, identity: Identity) {
+        self.identity = Some(identity);
+        (self.is_between_transactions, self.has_transaction_records) = (false, false);
+        let partitions = self.topics.iter_mut().flat_map(|it| &mut it.partitions);
+        partitions.for_each(|partition| partition.queue.renew(identity));
+    }
+
+    /// Opens no more batches. A flush then closes those that are open.
+    pub fn seal_transaction(&mut self) {
+        self.is_between_transactions = true;
+    }
+
+    pub fn has_transaction_records(&self) -> bool {
+        self.has_transaction_records
     }
 
     pub fn take_failure(&mut self) -> Option<Error> {

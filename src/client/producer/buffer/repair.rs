@@ -27,7 +27,7 @@ impl Buffer {
 
     pub fn is_out_of_epochs(&self) -> bool {
         self.identity
-            .is_some_and(|identity| identity.epoch == i16::MAX)
+            .is_some_and(|identity| identity.epoch == i16::MAX && !identity.is_transactional)
     }
 
     pub fn set_identity(&mut self, identity: Identity) {
