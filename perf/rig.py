@@ -17,6 +17,7 @@ from typing import Any, Self
 from confluent_kafka.admin import AdminClient
 
 import results
+from authority import Authority
 from brokers import ROOT, Broker, Settings
 from ceilings import Ceilings
 from clusters import Members, enlist_kafka, enlist_leat, private_subnet
@@ -73,6 +74,8 @@ class Rig:
         self._warm: set[str] = set()
         self._lasting: set[str] = set()
         self._ceilings: Runs = {}
+        self._authority: Authority | None = None
+        self._client_flags: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -87,6 +90,20 @@ class Rig:
         self._leat = self._kafka = None
         self._warm.clear()
         self._lasting.clear()
+
+    @contextlib.contextmanager
+    def over_tls(self) -> Iterator[None]:
+        """Within the block, the shared brokers are new ones that speak only TLS."""
+        self.close()
+        self._authority = Authority(self.directory / "authority")
+        profile = self._authority.directory / "profile.toml"
+        profile.write_text(f'ca-file = "{self._authority.cert.name}"\n')
+        self._client_flags = ["--profile", str(profile)]
+        try:
+            yield
+        finally:
+            self._authority, self._client_flags = None, []
+            self.close()
 
     def measure(self, row: str, measure: Callable[[Self], Runs]) -> Result:
         return Result(row, self._setting(), measure(self))
@@ -120,6 +137,7 @@ class Rig:
         """One that is not yet started."""
         self._pause_kafka()
         settings = {"memory": f"{memory_mib or self.plan.memory_mib}MiB"}
+        settings |= self._authority.leat_settings() if self._authority else {}
         directory = self.directory / f"leat-{next(self._numbers)}"
         return ReleaseLeat(directory, cores=cores or [self.broker_core], settings=settings)
 
@@ -190,6 +208,7 @@ class Rig:
     def leat(self, broker: Broker | Members, *words: object, stdin: str = "") -> str:
         """Runs one of Leat's client commands against either broker."""
         command = [str(ReleaseLeat.binary), *map(str, words), "--broker", broker.address]
+        command += self._client_flags
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{' '.join(command)}\n{done.stderr}{broker.log()[-2000:]}")
@@ -283,7 +302,8 @@ class Rig:
 
     def _new_kafka(self, settings: Settings) -> TunedKafka:
         directory = self.directory / f"kafka-{next(self._numbers)}"
-        return TunedKafka(directory, self.broker_core, settings)
+        tls = self._authority.kafka_settings() if self._authority else {}
+        return TunedKafka(directory, self.broker_core, {**settings, **tls})
 
     def _start_kafka(self) -> TunedKafka:
         self._touch_memory()

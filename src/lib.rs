@@ -33,6 +33,7 @@ pub mod replication;
 pub mod runtime;
 #[cfg(feature = "server")]
 pub mod schema;
+pub mod security;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(all(test, feature = "server"))]

@@ -25,4 +25,5 @@ ROWS: dict[str, Row] = {
     "settle": services.SETTLE,
     "compaction": services.COMPACTION,
     "tools": tools.TOOLS,
+    "tls": throughput.TLS,
 }

@@ -84,6 +84,25 @@ KEYED = Row(
 )
 
 
+def measure_tls(rig: Rig) -> Runs:
+    with rig.over_tls():
+        return flat_out(rig, "keyed", (LEAT, NATIVE, KAFKA))
+
+
+def judge_tls(result: Result) -> Iterator[Verdict]:
+    yield faster(result, LEAT, KAFKA, 2)
+    yield native_keeps_up(result)
+    yield within_budget(result)
+
+
+TLS = Row(
+    "keyed, with every connection to either broker over TLS 1.3, and no login. The load "
+    "generator encrypts and decrypts too, on its one core.",
+    measure_tls,
+    judge_tls,
+)
+
+
 def measure_bulk(rig: Rig) -> Runs:
     total_bytes = int(rig.plan.bulk_gb * 1e9)
 

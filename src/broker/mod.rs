@@ -12,6 +12,7 @@ mod errand;
 mod fetch;
 mod groups;
 mod housekeeping;
+mod login;
 mod markers;
 mod memory;
 mod moves;
@@ -25,6 +26,7 @@ pub(crate) mod seat;
 mod transaction_errands;
 pub(crate) mod transaction_seat;
 mod transactions;
+mod users;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -36,10 +38,12 @@ pub use access::{Access, ClusterPermit, Permitted, Right, Target, may};
 pub use admin::{Growth, NewTopic, on_accepted};
 pub use control::stored_catalog;
 pub use fetch::{FetchLimits, Read};
+pub use login::{Admission, Authentication, Exchange, Login, Origin};
 pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use moves::Reassignment;
 pub use produce::{Acks, Appended, Produce};
+pub use users::accept_credential;
 
 pub use crate::access::{Caller, Operation, Resource};
 use crate::cluster::{Catalog, Directory};
@@ -72,6 +76,8 @@ pub struct Options {
     /// How often cold data is checked, if at all.
     pub scrub_period: Option<Duration>,
     pub groups: crate::groups::Settings,
+    /// `None` if clients do not log in.
+    pub authentication: Option<Authentication>,
     /// Each shard's share of the memory budget.
     pub shard_memory_bytes: usize,
 }
@@ -94,6 +100,7 @@ pub struct Broker {
     control: OnceCell<control::Control>,
     /// From the moment that it is told to stop, while it still hands over what it leads.
     leaving: Cell<bool>,
+    admissions: login::Admissions,
     stopping: Cell<bool>,
 }
 
@@ -121,6 +128,7 @@ impl Broker {
             seats: Default::default(),
             control: OnceCell::new(),
             leaving: Cell::new(false),
+            admissions: Default::default(),
             stopping: Cell::new(false),
         });
         broker.make_current();

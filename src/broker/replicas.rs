@@ -79,6 +79,9 @@ impl Broker {
     /// Makes `catalog` this shard's, and deletes the replicas that it no longer places here.
     pub(super) async fn switch_to(self: &Rc<Self>, catalog: Arc<Catalog>) {
         let before = self.catalog.replace(catalog.clone());
+        if !Arc::ptr_eq(before.users(), catalog.users()) {
+            self.review_admissions();
+        }
         let mut unwanted: BTreeSet<_> = self.replicas.borrow().keys().copied().collect();
         if before.cluster_id().is_none() {
             // Finish the deletions that a crash interrupted, and those decided in this one's absence.

@@ -9,7 +9,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::connect::DataArgs;
 use super::output::{print_json, print_line, printable};
-use crate::client::ClientOptions;
 use crate::loadgen::{Bench, Grid, Options, Progress, Span, Workload, report};
 
 const PROGRESS_STEPS: u64 = 1000;
@@ -175,16 +174,11 @@ impl RunArgs {
                 std::fs::create_dir_all(out)
                     .with_context(|| format!("cannot create {}", out.display()))?;
             }
-            let options = ClientOptions {
-                protocol: client.protocol(),
-                request_timeout: self.data.broker.timeout,
-                ..ClientOptions::default()
-            };
-            let address = &self.data.broker.broker;
+            let (address, options) = &self.data.broker.resolve(client.protocol())?;
             work(&mut Bench::new(
                 client,
                 address,
-                options,
+                options.clone(),
                 cores,
                 progress_line()?,
             )?)

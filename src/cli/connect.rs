@@ -1,15 +1,16 @@
 //! How the client commands reach a broker.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use crate::client::{Client, ClientOptions, Error, PERIODS, Protocol};
+use crate::client::{Client, ClientOptions, Error, PERIODS, Profile, Protocol};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Connection")]
 pub struct BrokerArgs {
-    /// The broker, or several with commas between
+    /// The broker, or several with commas between [default: the profile's, or 127.0.0.1:9092]
     #[arg(
         short,
         long,
@@ -17,8 +18,11 @@ pub struct BrokerArgs {
         value_name = "HOST:PORT",
         env = "LEAT_BROKER"
     )]
-    #[arg(default_value = "127.0.0.1:9092")]
-    pub broker: String,
+    broker: Option<String>,
+
+    /// A TOML file that says how to connect: broker, user, password and TLS
+    #[arg(long, global = true, value_name = "FILE", env = "LEAT_PROFILE")]
+    profile: Option<PathBuf>,
 
     /// How long to keep trying when the broker does not answer
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
@@ -44,7 +48,26 @@ pub struct DataArgs {
     pub protocol: Protocol,
 }
 
+/// The profile in a file, or without one the default.
+pub fn read_profile(path: Option<&PathBuf>) -> Result<Profile> {
+    let profile = path.map(|path| Profile::read(path)).transpose()?;
+    Ok(profile.unwrap_or_default())
+}
+
 impl BrokerArgs {
+    /// The addresses to connect to, and how.
+    pub fn resolve(&self, protocol: Protocol) -> Result<(String, ClientOptions)> {
+        let profile = read_profile(self.profile.as_ref())?;
+        let address = self.broker.clone().or(profile.broker);
+        let options = ClientOptions {
+            protocol,
+            request_timeout: self.timeout,
+            security: profile.security,
+            ..ClientOptions::default()
+        };
+        Ok((address.unwrap_or("127.0.0.1:9092".into()), options))
+    }
+
     /// Connects, and runs `command` to its end on this thread.
     pub fn run<T>(&self, command: impl AsyncFnOnce(Client) -> Result<T>) -> Result<T> {
         self.run_over(Protocol::Kafka, command)
@@ -55,17 +78,13 @@ impl BrokerArgs {
         protocol: Protocol,
         command: impl AsyncFnOnce(Client) -> Result<T>,
     ) -> Result<T> {
-        let options = ClientOptions {
-            protocol,
-            request_timeout: self.timeout,
-            ..ClientOptions::default()
-        };
+        let (address, options) = self.resolve(protocol)?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().build()?.block_on(async {
-            match Client::connect(&self.broker, options).await {
+            match Client::connect(&address, options).await {
                 Ok(client) => command(client).await,
                 Err(error @ Error::Connection { .. }) => Err(anyhow!(
-                    "{error}; start a broker with `leat serve`, or name another with -b HOST:PORT"
+                    "{error}; start a broker with `leat serve`, or name another with -b HOST:PORT; one that needs TLS or a login needs --profile FILE"
                 )),
                 Err(error) => Err(error.into()),
             }

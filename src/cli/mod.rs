@@ -12,8 +12,10 @@ mod json_line;
 mod log;
 mod output;
 mod produce;
+mod security_flags;
 mod serve;
 mod topic;
+mod user;
 mod values;
 
 use std::io::{self, Write};
@@ -48,6 +50,8 @@ enum Command {
     Cluster(cluster::Args),
     /// Verify, dump and salvage a stopped broker's data
     Log(log::Args),
+    /// Create, list and delete users, and change their passwords
+    User(user::Args),
     /// Measure the throughput and latency of any Kafka-compatible broker
     Bench(Box<bench::Args>),
 }
@@ -62,6 +66,7 @@ impl Command {
             Self::Group(args) => group::run(args),
             Self::Cluster(args) => cluster::run(args),
             Self::Log(args) => log::run(args),
+            Self::User(args) => user::run(args),
             Self::Bench(args) => bench::run(*args),
         }
     }

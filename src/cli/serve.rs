@@ -10,6 +10,7 @@ use clap::{ArgAction, value_parser};
 use tracing::Level;
 
 use super::group_flags::GroupFlags;
+use super::security_flags::SecurityFlags;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
 use crate::server::{self, HttpListen, Settings, ZeroCopy};
 
@@ -50,7 +51,7 @@ pub struct Args {
     #[arg(long, env = "LEAT_HTTP_LISTEN", value_name = "HOST:PORT", value_parser = http_listen)]
     http_listen: Option<HttpListen>,
 
-    /// Listen beyond loopback, where anyone who reaches the port may do anything
+    /// Listen beyond loopback without logins, where anyone who reaches the port may do anything
     #[arg(
         long,
         env = "LEAT_ALLOW_ANONYMOUS",
@@ -158,6 +159,9 @@ pub struct Args {
     log_level: Level,
 
     #[command(flatten)]
+    security: SecurityFlags,
+
+    #[command(flatten)]
     groups: GroupFlags,
 }
 
@@ -198,6 +202,8 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
         rack: args.rack,
         abandon_lost_data: args.abandon_lost_data,
         allow_anonymous: args.allow_anonymous,
+        authentication: args.security.authentication()?,
+        certificates: args.security.certificates()?,
         auto_create_topics: args.auto_create_topics,
         default_partitions: args.default_partitions,
         zero_copy: args.zero_copy,

@@ -29,6 +29,8 @@ mod coordinator;
 mod error;
 mod failover;
 mod group;
+#[cfg(feature = "cli")]
+mod https;
 mod kafka;
 mod metadata;
 mod native;
@@ -36,13 +38,16 @@ mod offsets;
 #[cfg(feature = "cli")]
 mod private;
 mod producer;
+mod profile;
 #[cfg(feature = "cli")]
 pub mod registry;
 mod request;
 mod retry;
 mod route;
+mod security;
 mod socket;
 mod transport;
+mod users;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -67,9 +72,13 @@ pub use self::producer::{
     BatchReport, Batching, Delivered, Delivery, Message, Murmur2, OnBatch, Partitioner, Producer,
     ProducerOptions, Route, TopicWriter, TransactionalProducer,
 };
+pub use self::profile::Profile;
 pub use self::request::Destination;
 pub use self::route::TopicPartition;
+pub use self::security::{Credentials, Security, Tls};
+pub use self::users::User;
 pub use crate::record::{Compression, Isolation, Offset, Record, RecordHeader};
+pub use crate::security::{Mechanism, Password};
 
 /// What a timeout or an interval may be.
 pub(crate) const PERIODS: RangeInclusive<Duration> =
@@ -112,6 +121,8 @@ pub struct ClientOptions {
     pub client_id: String,
     /// How long a broker may take to answer, and how long a failing call keeps retrying.
     pub request_timeout: Duration,
+    /// TLS and a login. A [`Profile`] reads them from a file.
+    pub security: Security,
 }
 
 impl Default for ClientOptions {
@@ -120,6 +131,7 @@ impl Default for ClientOptions {
             protocol: Protocol::Auto,
             client_id: "leat".into(),
             request_timeout: Duration::from_secs(30),
+            security: Security::default(),
         }
     }
 }
@@ -151,6 +163,7 @@ impl Client {
             PERIODS.contains(&options.request_timeout),
             "request_timeout must be between a millisecond and a day",
         )?;
+        options.security.check()?;
         let client = Self(Arc::new(Shared {
             options,
             protocol: OnceLock::new(),

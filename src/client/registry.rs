@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use ureq::Agent;
-use ureq::http::{Method, Request};
+use ureq::http::{HeaderValue, Method, Request, header};
 
+use super::Security;
 use crate::schema::{self, Code, Config, Document, Mode, SchemaId, Selector, Version};
 
 const REPLY_BYTES_MAX: u64 = 256 << 20;
@@ -38,23 +39,26 @@ type Result<T> = std::result::Result<T, Error>;
 pub struct Registry {
     url: String,
     agent: Agent,
+    authorization: Option<HeaderValue>,
     timeout: Duration,
 }
 
 impl Registry {
     /// `url` may be a bare `HOST:PORT`. Nothing is sent until the first call.
-    pub fn new(url: &str, timeout: Duration) -> Self {
-        let scheme = if url.contains("://") { "" } else { "http://" };
+    pub fn new(url: &str, timeout: Duration, security: &Security) -> super::Result<Self> {
+        let url = security.url(url)?;
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
+            .tls_config(security.https_config()?)
             .timeout_global(Some(timeout));
-        Self {
-            url: format!("{scheme}{}", url.trim_end_matches('/')),
+        Ok(Self {
+            authorization: security.authorization(&url)?,
+            url,
             agent: config.build().into(),
             timeout,
-        }
+        })
     }
 
     pub fn subjects(&self, with_deleted: bool) -> Result<Vec<String>> {
@@ -185,12 +189,17 @@ impl Registry {
     }
 
     fn send<T: DeserializeOwned>(&self, method: &Method, path: &str, body: &str) -> Result<T> {
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method)
             .uri(format!("{}/{path}", self.url))
             .header("content-type", "application/vnd.schemaregistry.v1+json")
             .body(body)
             .map_err(|error| self.unreachable(error))?;
+        let login = self
+            .authorization
+            .clone()
+            .map(|it| (header::AUTHORIZATION, it));
+        request.headers_mut().extend(login);
         let mut reply = self.agent.run(request).map_err(|it| self.unreachable(it))?;
         let reading = reply.body_mut().with_config().limit(REPLY_BYTES_MAX);
         let text = reading.read_to_vec().map_err(|it| self.unreachable(it))?;

@@ -144,9 +144,9 @@ impl Client {
     }
 
     async fn open(&self, address: &str, protocol: Protocol) -> Result<Connection> {
-        let mut connection = Connection::open(address, &self.options().client_id).await?;
+        let mut connection = Connection::open(address, self.options()).await?;
         if protocol == Protocol::Native {
-            connection.tunnel().await?;
+            connection.tunnel(self.options()).await?;
         }
         Ok(connection)
     }

@@ -99,7 +99,7 @@ impl Client {
 
     async fn resolve(&self, address: &str, topic: &str) -> Result<Vec<Placement>> {
         within(self.options().request_timeout, address, async {
-            native::Connection::open(address, None)
+            native::Connection::open(address, None, self.options())
                 .await?
                 .resolve(topic)
                 .await
@@ -122,7 +122,13 @@ impl Client {
             Protocol::Auto => request_timeout.min(GUESS_TIMEOUT),
         };
         let address = lock(&self.0.addresses)[0].clone();
-        match within(limit, &address, native::Connection::open(&address, None)).await {
+        match within(
+            limit,
+            &address,
+            native::Connection::open(&address, None, self.options()),
+        )
+        .await
+        {
             Ok(_) => Ok(Protocol::Native),
             Err(_) if protocol == Protocol::Auto => Ok(Protocol::Kafka),
             Err(Error::Connection { cause, .. }) => {

@@ -13,7 +13,8 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::{Error, Result};
+use super::{Error, Result, Security};
+use crate::security::Stream;
 
 /// Below this size, copying a payload is cheaper than giving the kernel another slice.
 pub const COPY_BYTES_MAX: usize = 2048;
@@ -26,7 +27,7 @@ const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
 
 pub struct Socket {
     address: String,
-    stream: TcpStream,
+    stream: Stream,
     /// Bytes to send, which go before those in `tail`.
     queued: VecDeque<Bytes>,
     tail: BytesMut,
@@ -36,10 +37,18 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub async fn connect(address: &str) -> Result<Self> {
+    pub async fn connect(address: &str, security: &Security) -> Result<Self> {
         let failed = |cause| Error::connection(address, cause);
-        let stream = TcpStream::connect(address).await.map_err(failed)?;
-        stream.set_nodelay(true).map_err(failed)?;
+        let tcp = TcpStream::connect(address).await.map_err(failed)?;
+        tcp.set_nodelay(true).map_err(failed)?;
+        let stream = match &security.tls {
+            None => Stream::Plain(tcp),
+            Some(tls) => {
+                Stream::connect_tls(tcp, address, tls.config.clone(), READ_AHEAD_BYTES_MAX)
+                    .await
+                    .map_err(|cause| failed_handshake(address, &cause))?
+            }
+        };
         Ok(Self {
             address: address.to_owned(),
             stream,
@@ -56,7 +65,7 @@ impl Socket {
 
     /// Whether a connection that is owed no reply has been closed from the other side.
     pub fn is_stale(&self) -> bool {
-        let probe = self.stream.try_read(&mut [0]);
+        let probe = self.stream.tcp().try_read(&mut [0]);
         !probe.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
@@ -96,7 +105,8 @@ impl Socket {
                 None => self.tail.advance(written),
             }
         }
-        Poll::Ready(Ok(()))
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        flushed.map_err(|cause| Error::connection(&self.address, cause))
     }
 
     /// Sends what is queued, and waits for a whole frame, which it gives with its length.
@@ -147,5 +157,18 @@ impl Socket {
             Ok(_) => Ok(()),
             Err(cause) => Err(Error::connection(&self.address, cause)),
         })
+    }
+}
+
+/// A bad certificate stays bad, so it is not tried again.
+fn failed_handshake(address: &str, cause: &io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::InvalidData => Error::incompatible(
+            address,
+            format_args!(
+                "failed the TLS handshake ({cause}): check the ca-file, and the names in its certificate"
+            ),
+        ),
+        _ => Error::connection(address, format_args!("it may not use TLS ({cause})")),
     }
 }

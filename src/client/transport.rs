@@ -69,7 +69,7 @@ impl Sink {
                     Self::Kafka(kafka::Produces::open(address, options, transactional_id).await?)
                 }
                 Some(_) => Self::Native(native::Appends::new(
-                    native::Connection::open(address, *shard).await?,
+                    native::Connection::open(address, *shard, options).await?,
                     transactional_id,
                 )),
             })
@@ -168,7 +168,8 @@ impl Source {
                     kafka::Fetches::open(address, client.options(), options).await?,
                 )),
                 Some(_) => {
-                    let connection = native::Connection::open(address, *shard).await?;
+                    let connection =
+                        native::Connection::open(address, *shard, client.options()).await?;
                     Self::Native(Box::new(native::Subscriptions::new(
                         connection,
                         cursors,

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster,
-    TOPIC_PARTITIONS_MAX, Topic, TopicSettings, check_topic_name,
+    TOPIC_PARTITIONS_MAX, Topic, TopicSettings, UserChange, Users, check_topic_name,
 };
 use crate::access::{Acl, AclFilter, Acls};
 use crate::error::{ErrorCode, Refusal};
@@ -53,6 +53,7 @@ pub enum Command {
     Roster(Change),
     CreateAcl(Acl),
     DeleteAcls(AclFilter),
+    User(UserChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +79,7 @@ pub struct Catalog {
     pub(super) counters: Counters,
     pub(super) roster: Roster,
     pub(super) acls: Arc<Acls>,
+    pub(super) users: Arc<Users>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: BTreeMap<Uuid, Arc<Topic>>,
     /// Kafka lets no two names differ only in `.` against `_`, which its metrics conflate.
@@ -102,6 +104,10 @@ impl Catalog {
 
     pub fn roster(&self) -> &Roster {
         &self.roster
+    }
+
+    pub fn users(&self) -> &Arc<Users> {
+        &self.users
     }
 
     pub fn acls(&self) -> &Acls {
@@ -206,6 +212,10 @@ impl Catalog {
                 return Ok(Outcome::DeletedAcls(
                     Arc::make_mut(&mut self.acls).remove(&filter),
                 ));
+            }
+            Command::User(change) => {
+                let users = Arc::make_mut(&mut self.users);
+                return users.apply(change).map(|()| Outcome::Done);
             }
             Command::ReserveProducerIds { count } => {
                 let start = self.counters.next_producer_id;

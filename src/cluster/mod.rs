@@ -17,6 +17,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod users;
 
 pub use admin::{AdminRequest, BrokerStatus, ClusterStatus};
 pub use catalog::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome, TopicKey};
@@ -33,5 +34,6 @@ pub use settings::{Edit, TopicSettings};
 pub use topic::{
     CLUSTER_PARTITIONS_MAX, TOPIC_NAME_BYTES_MAX, TOPIC_PARTITIONS_MAX, Topic, check_topic_name,
 };
+pub use users::{User, UserChange, Users, check_user_name};
 
 pub use crate::replication::NodeId;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Counters;
-use super::{Catalog, Roster, Topic};
+use super::{Catalog, Roster, Topic, Users};
 use crate::access::{Acl, AclFilter};
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +19,7 @@ struct Snapshot {
 #[derive(Serialize, Deserialize)]
 enum Section {
     Acls(Vec<Acl>),
+    Users(Arc<Users>),
 }
 
 impl Catalog {
@@ -28,7 +29,10 @@ impl Catalog {
             roster: self.roster.clone(),
             topics: self.topics().cloned().collect(),
         };
-        let sections = vec![Section::Acls(self.acls.matching(&AclFilter::default()))];
+        let sections = vec![
+            Section::Acls(self.acls.matching(&AclFilter::default())),
+            Section::Users(self.users.clone()),
+        ];
         postcard::to_stdvec(&(snapshot, sections)).expect("writing to memory")
     }
 
@@ -51,6 +55,7 @@ impl Catalog {
                         added.or(Err(postcard::Error::DeserializeBadEncoding))?;
                     }
                 }
+                Section::Users(users) => catalog.users = users,
             }
         }
         Ok(catalog)

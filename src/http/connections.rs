@@ -1,5 +1,6 @@
 //! Accepting HTTP connections: a bounded number, each for a bounded time.
 
+use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,10 +14,14 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::limits::REQUEST_TIME_MAX;
+use super::login::Visitor;
+use crate::broker::Login;
+use crate::link::{Lobby, Ticket};
+use crate::security::{Certificates, Stream, certified_name};
 
 /// More wait in the kernel's backlog.
 pub const CONNECTIONS_MAX: usize = 256;
@@ -28,16 +33,35 @@ const HEAD_TIME_MAX: Duration = Duration::from_secs(10);
 const CONNECTION_AGE_MAX: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub async fn accept(listener: TcpListener, router: Router, connections_max: usize) {
-    let places = Arc::new(Semaphore::new(connections_max));
-    while let Ok(place) = places.clone().acquire_owned().await {
+#[derive(Clone)]
+pub struct Terms {
+    pub connections_max: usize,
+    pub requires_login: bool,
+    /// With them, every client must use TLS.
+    pub certificates: Option<Certificates>,
+}
+
+pub async fn accept(listener: TcpListener, router: Router, terms: Terms) {
+    let (places, lobby) = (
+        Arc::new(Semaphore::new(terms.connections_max)),
+        Lobby::default(),
+    );
+    loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                let router = router.clone();
+                if places.available_permits() == 0 {
+                    lobby.evict();
+                }
+                let place = places.clone().acquire_owned().await;
+                let (router, terms, ticket) =
+                    (router.clone(), terms.clone(), lobby.enter(peer.ip()));
                 tokio::spawn(async move {
-                    serve(stream, peer, router).await;
+                    // How a connection ends is the client's affair.
+                    let _ = receive(stream, peer, router, terms, ticket).await;
                     drop(place);
                 });
+                // Lets it start, and leave the lobby if it has nothing to prove.
+                tokio::task::yield_now().await;
             }
             Err(error) => {
                 tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -47,11 +71,55 @@ pub async fn accept(listener: TcpListener, router: Router, connections_max: usiz
     }
 }
 
-/// hyper answers a malformed request itself, and how a connection ends is the client's affair.
-async fn serve(stream: TcpStream, peer: SocketAddr, router: Router) {
+/// A connection keeps its ticket until one of its requests has logged in, if that is required.
+async fn receive(
+    tcp: TcpStream,
+    address: SocketAddr,
+    router: Router,
+    terms: Terms,
+    mut ticket: Ticket,
+) -> io::Result<()> {
+    let stream = match &terms.certificates {
+        None => Stream::Plain(tcp),
+        Some(it) => {
+            ticket
+                .on_tokio(Stream::accept_tls(tcp, it.for_accepting()))
+                .await?
+        }
+    };
+    let (name, logged_in) = (
+        stream.tls().and_then(certified_name),
+        Arc::new(Notify::new()),
+    );
+    let visitor = Visitor {
+        address,
+        requires_login: terms.requires_login,
+        certified: name.as_deref().and_then(Login::certified),
+        logged_in: logged_in.clone(),
+    };
+    let mut serving = pin!(serve(stream, visitor, router));
+    if terms.requires_login {
+        let logging_in = async {
+            tokio::select! {
+                () = &mut serving => Err(io::ErrorKind::UnexpectedEof.into()),
+                () = logged_in.notified() => Ok(()),
+            }
+        };
+        ticket.on_tokio(logging_in).await?;
+    }
+    drop(ticket);
+    serving.await;
+    Ok(())
+}
+
+/// hyper answers a malformed request itself.
+async fn serve(stream: Stream, visitor: Visitor, router: Router) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(ConnectInfo(peer));
+        request
+            .extensions_mut()
+            .insert(ConnectInfo(visitor.address));
+        request.extensions_mut().insert(visitor.clone());
         router.call(request)
     });
     let connection = http1::Builder::new()

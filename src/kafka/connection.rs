@@ -16,8 +16,9 @@ use futures::FutureExt;
 use futures::future::{Either, LocalBoxFuture, poll_fn, select};
 use kafka_protocol::messages::ApiKey;
 
+use super::sasl::Conversation;
 use super::{Close, Session, frame_bytes_max};
-use crate::broker::{Broker, Caller, Memory};
+use crate::broker::{Admission, Broker, Caller, Memory, Origin};
 use crate::link::{BUFFER_BYTES, Frame, Inbound, Link, Outbound};
 use crate::runtime::Condition;
 
@@ -42,17 +43,16 @@ struct Pipeline {
 }
 
 /// Serves the connection until it ends, and says why it did.
-pub async fn serve(broker: &Rc<Broker>, link: &mut Link) -> io::Error {
-    let (session, pipeline) = (
-        Session::new(broker.clone(), Caller::unchecked(link.peer)),
-        Pipeline::default(),
-    );
+pub async fn serve(broker: &Rc<Broker>, link: &mut Link, caller: Caller) -> io::Error {
+    let (session, pipeline) = (Session::new(broker.clone(), caller), Pipeline::default());
+    let login = link.admission.as_ref().map(|it| (it, link.origin()));
     let Err(error) = {
         let read = pin!(read_requests(
             &session,
             &pipeline,
             &mut link.inbound,
-            &link.outbound
+            &link.outbound,
+            login
         ));
         let write = pin!(write_replies(broker.memory(), &pipeline, &link.outbound));
         match select(read, write).await {
@@ -82,11 +82,13 @@ async fn read_requests(
     pipeline: &Pipeline,
     inbound: &mut Inbound,
     outbound: &Outbound,
+    login: Option<(&Admission, Origin)>,
 ) -> io::Result<Infallible> {
     loop {
-        let Frame { bytes, mut lease } = inbound.frame(frame_bytes_max).await?;
-        if bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) {
-            let reply = session.produce(bytes, lease).map_err(refusal)?;
+        let frame = inbound.frame(frame_bytes_max).await?;
+        let is = |api: ApiKey| frame.bytes.starts_with(&(api as i16).to_be_bytes());
+        if is(ApiKey::Produce) {
+            let reply = session.produce(frame.bytes, frame.lease)?;
             pipeline.replies.borrow_mut().push_back(reply.boxed_local());
             pipeline.unanswered.update(|count| count + 1);
             pipeline.submitted.notify();
@@ -94,23 +96,49 @@ async fn read_requests(
                 .answered
                 .until(|| pipeline.unanswered.get() < PIPELINE_MAX)
                 .await;
-        } else {
-            if bytes.len() > BUFFER_BYTES {
-                lease.resize(lease.amount() * DECODED_GROWTH);
-            }
-            let answer = Box::pin(async {
-                pipeline.drained().await;
-                session.broker.memory().reply_room().await;
-                session.answer(bytes).await
-            });
-            let reply = match select(answer, pin!(inbound.abandoned(&lease))).await {
-                Either::Left((reply, _)) => reply,
-                Either::Right((error, _)) => return Err(error),
+        } else if let Some((admission, origin)) = login.filter(|_| is(ApiKey::SaslHandshake)) {
+            drop(frame.lease);
+            pipeline.drained().await;
+            let mut conversation = Conversation {
+                broker: &session.broker,
+                origin,
+                inbound,
+                outbound,
+                admission: Some(admission),
             };
-            drop(lease);
-            outbound.send(reply.map_err(refusal)?).await?;
+            admission.renew(Box::pin(conversation.run(&frame.bytes)).await?);
+        } else if let Some((admission, _)) = login.filter(|_| is(ApiKey::AlterUserScramCredentials))
+        {
+            pipeline.drained().await;
+            let answer = answer_alone(session, pipeline, inbound, outbound, frame);
+            Box::pin(admission.sparing(answer)).await?;
+        } else {
+            answer_alone(session, pipeline, inbound, outbound, frame).await?;
         }
     }
+}
+
+async fn answer_alone(
+    session: &Session,
+    pipeline: &Pipeline,
+    inbound: &mut Inbound,
+    outbound: &Outbound,
+    Frame { bytes, mut lease }: Frame,
+) -> io::Result<()> {
+    if bytes.len() > BUFFER_BYTES {
+        lease.resize(lease.amount() * DECODED_GROWTH);
+    }
+    let answer = Box::pin(async {
+        pipeline.drained().await;
+        session.broker.memory().reply_room().await;
+        session.answer(bytes).await
+    });
+    let reply = match select(answer, pin!(inbound.abandoned(&lease))).await {
+        Either::Left((reply, _)) => reply,
+        Either::Right((error, _)) => return Err(error),
+    };
+    drop(lease);
+    outbound.send(reply?).await
 }
 
 async fn write_replies(
@@ -153,12 +181,8 @@ async fn write_replies(
         let held = (bytes > WIDE_REPLY_BYTES).then(|| memory.large_requests.take(bytes));
         let holds_requests = || held.is_some() || !pipeline.replies.borrow().is_empty();
         outbound.send_holding(slices, holds_requests).await?;
-        failure.map_or(Ok(()), |close| Err(refusal(close)))?;
+        failure.map_or(Ok(()), Err)?;
         pipeline.unanswered.update(|unanswered| unanswered - count);
         pipeline.answered.notify();
     }
-}
-
-fn refusal(close: Close) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, close.to_string())
 }

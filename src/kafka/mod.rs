@@ -27,12 +27,15 @@ mod offset_for_leader_epoch;
 pub mod private;
 mod produce;
 mod reassignments;
+mod sasl;
 mod session;
 mod transactions;
 mod translate;
+mod users;
 mod write_txn_markers;
 
 pub use api::frame_bytes_max;
 pub use codec::Close;
 pub use connection::serve;
+pub use sasl::log_in;
 pub use session::Session;

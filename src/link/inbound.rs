@@ -26,7 +26,7 @@ pub struct Frame {
 
 pub struct Inbound {
     broker: Rc<Broker>,
-    socket: Rc<Socket>,
+    pub(super) socket: Rc<Socket>,
     buffer: Vec<u8>,
     /// The bytes before this have been consumed.
     start: usize,
@@ -59,6 +59,30 @@ impl Inbound {
             .expect("just filled"))
     }
 
+    /// The two bytes that the next frame starts with.
+    pub async fn peek_kind(&mut self) -> io::Result<i16> {
+        let [.., high, low] = self.peek::<{ LENGTH_BYTES + 2 }>().await?;
+        Ok(i16::from_be_bytes([high, low]))
+    }
+
+    /// For a client that has not logged in, which may hold none of the budget that users share.
+    pub async fn small_frame(&mut self, bytes_max: usize) -> io::Result<Bytes> {
+        let length = u32::from_be_bytes(self.peek().await?) as usize;
+        if length > bytes_max.min(BUFFER_BYTES) {
+            let cause = format!("a request of {length} bytes is too large before a login");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        self.skip(LENGTH_BYTES);
+        self.fill(length).await?;
+        Ok(self.take(length))
+    }
+
+    fn take(&mut self, length: usize) -> Bytes {
+        let bytes = Bytes::copy_from_slice(&self.buffer[self.start..][..length]);
+        self.skip(length);
+        bytes
+    }
+
     /// Consumes bytes that `peek` has shown.
     pub fn skip(&mut self, count: usize) {
         self.start += count;
@@ -81,8 +105,7 @@ impl Inbound {
                 "a request claims {length} bytes, and the memory budget allows {request_bytes_max}"
             ));
         };
-        let [.., high, low] = self.peek::<{ LENGTH_BYTES + 2 }>().await?;
-        let kind = i16::from_be_bytes([high, low]);
+        let kind = self.peek_kind().await?;
         match bytes_max(kind) {
             None => return refuse(format!("requests of kind {kind} are not served")),
             Some(limit) if length > limit => {
@@ -104,8 +127,9 @@ impl Inbound {
             .small_requests
             .acquire(length + REQUEST_OVERHEAD_BYTES)
             .await;
-        let bytes = Bytes::copy_from_slice(&self.buffer[self.start..][..length]);
-        self.skip(length);
+        // What a user sent before losing its login must not be acted on afterwards.
+        self.socket.check_open()?;
+        let bytes = self.take(length);
         Ok(Frame { bytes, lease })
     }
 
@@ -170,6 +194,7 @@ impl Inbound {
         }
         // Decoding makes a lease grow, so wide requests take their turns.
         lease.settled().await;
+        self.socket.check_open()?;
         Ok(Frame {
             bytes: bytes.into(),
             lease,

@@ -5,6 +5,7 @@
 
 mod frame;
 mod handshake;
+mod login;
 mod reply;
 mod request;
 #[cfg(feature = "server")]
@@ -14,10 +15,11 @@ mod tests;
 
 pub use frame::{Encoder, LENGTH_BYTES, Malformed, split_frame};
 pub use handshake::{ANY_SHARD, Hello, MAGIC, VERSION, VERSION_MIN, Welcome};
+pub use login::{LoginReply, LoginRequest};
 pub use reply::{Ack, Placement, Push, Pushed, Reply, Resolved, Stored};
 pub use request::{Append, ENTRIES_MAX, Request, Subscription};
 #[cfg(feature = "server")]
-pub use server::{peek_hello, serve};
+pub use server::{log_in, peek_hello, serve, welcome};
 
 /// Stands for one partition of one topic. A cluster never gives it to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,5 +1,5 @@
-//! The connections that other brokers open. Until it has proved itself, each costs a few hundred
-//! bytes for a few seconds.
+//! The connections that other brokers open. Until it has proved itself, each costs little
+//! memory for a few seconds.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,6 +16,7 @@ use super::handshake::{self, Card, Purpose, Rejection, TIME_MAX};
 use super::registry::{News, Registry};
 use super::session::Session;
 use super::wire::{self, MESSAGE_BYTES_MAX};
+use crate::security::Stream;
 
 /// Beyond this the oldest is dropped, so that silent connections cannot keep a broker out.
 pub const HANDSHAKES_MAX: usize = 64;
@@ -41,26 +42,38 @@ pub async fn serve(registry: Arc<Registry>, listener: TcpListener) {
     }
 }
 
-async fn receive(registry: Arc<Registry>, mut stream: TcpStream) {
+async fn receive(registry: Arc<Registry>, stream: TcpStream) {
     let (Ok(address), Ok(())) = (stream.peer_addr(), stream.set_nodelay(true)) else {
         return;
     };
-    let ours = registry.card();
-    let handshake = handshake::as_acceptor(&mut stream, &registry.secret, &ours);
-    let greeted = wire::within(TIME_MAX, handshake).await;
+    let greeted = wire::within(TIME_MAX, greet(&registry, stream)).await;
     // A task of its own, as only handshakes may be dropped to make room.
     tokio::spawn(async move {
-        let served = async { serve_purpose(registry, stream, greeted?).await };
+        let served = async { serve_purpose(registry, greeted?).await };
         if let Err(PeerError::Refused(why)) = served.await {
             complain(format_args!("refused a broker at {}: {why}", address.ip()));
         }
     });
 }
 
+async fn greet(registry: &Registry, tcp: TcpStream) -> Result<(Stream, Card, Purpose), PeerError> {
+    let refuse = |why: &str| Err(PeerError::Refused(why.into()));
+    let mut stream = match (Stream::offers_tls(&tcp).await?, &registry.certificates) {
+        (true, Some(it)) => Stream::accept_tls(tcp, it.for_accepting()).await?,
+        (true, None) => return refuse("it uses TLS, and this broker has no --tls-cert-file"),
+        (false, Some(it)) if it.for_dialling_peers().is_some() => {
+            return refuse("it does not use TLS: give it --tls-peer-ca-file too");
+        }
+        (false, _) => Stream::Plain(tcp),
+    };
+    let ours = registry.card();
+    let (card, purpose) = handshake::as_acceptor(&mut stream, &registry.secret, &ours).await?;
+    Ok((stream, card, purpose))
+}
+
 async fn serve_purpose(
     registry: Arc<Registry>,
-    mut stream: TcpStream,
-    (card, purpose): (Card, Purpose),
+    (mut stream, card, purpose): (Stream, Card, Purpose),
 ) -> Result<(), PeerError> {
     let node = card.identity.node_id;
     match purpose {
@@ -89,7 +102,7 @@ async fn serve_purpose(
     Ok(())
 }
 
-async fn answer(registry: &Registry, mut stream: TcpStream, card: Card) -> io::Result<()> {
+async fn answer(registry: &Registry, mut stream: Stream, card: Card) -> io::Result<()> {
     let request = wire::read(&mut stream, MESSAGE_BYTES_MAX).await?;
     let (room, (reply, replied)) = (registry.room_for(&request).await, oneshot::channel());
     registry.report(News::Request(card.identity, request, reply), room);

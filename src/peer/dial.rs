@@ -16,6 +16,7 @@ use super::session::Session;
 use super::station::shard_pairs;
 use super::wire::{self, MESSAGE_BYTES_MAX};
 use super::{Identity, PeerError};
+use crate::security::Stream;
 
 const PAUSE_MIN: Duration = Duration::from_millis(50);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -53,8 +54,8 @@ pub async fn keep(registry: Arc<Registry>, node: i32, address: String, wanted: W
 
 async fn open_session(registry: &Arc<Registry>, node: i32, address: &str) -> Result<(), PeerError> {
     let id = Uuid::new_v4();
-    let (mut stream, card) = connect(registry, address, Purpose::Session(id)).await?;
-    let (answered, resolved) = (card.identity.node_id, stream.peer_addr()?);
+    let (mut stream, card) = connect(registry, address, address, Purpose::Session(id)).await?;
+    let (answered, resolved) = (card.identity.node_id, stream.tcp().peer_addr()?);
     let verdict = wire::within(TIME_MAX, handshake::read_verdict(&mut stream)).await?;
     let (session, orders) = Session::new(id, card, registry.card().identity.node_id);
     match verdict.and_then(|()| registry.admit(&session)) {
@@ -63,7 +64,7 @@ async fn open_session(registry: &Arc<Registry>, node: i32, address: &str) -> Res
         Err(Rejection::Because(why)) => return Err(PeerError::Refused(why)),
     }
     tokio::spawn(session.clone().run(registry.clone(), stream, orders));
-    if let Err(error) = open_lanes(registry, &session, resolved).await {
+    if let Err(error) = open_lanes(registry, &session, address, resolved).await {
         session.fail(std::io::Error::other(error));
     }
     match answered == node {
@@ -77,7 +78,8 @@ async fn open_session(registry: &Arc<Registry>, node: i32, address: &str) -> Res
 async fn open_lanes(
     registry: &Registry,
     session: &Arc<Session>,
-    address: SocketAddr,
+    address: &str,
+    resolved: SocketAddr,
 ) -> Result<(), PeerError> {
     let pairs = shard_pairs(registry.card().shard_count, session.card.shard_count);
     let open = |(ours, theirs)| async move {
@@ -86,7 +88,7 @@ async fn open_lanes(
             dialler_shard: ours,
             acceptor_shard: theirs,
         };
-        let (stream, _) = connect(registry, address, purpose).await?;
+        let (stream, _) = connect(registry, address, resolved, purpose).await?;
         Ok(registry.shards.connect(session, ours, theirs, stream)?)
     };
     let pairs = stream::iter(pairs).map(Ok);
@@ -98,7 +100,7 @@ pub async fn visit(
     address: &str,
     request: Bytes,
 ) -> Result<(Identity, Bytes), PeerError> {
-    let (mut stream, card) = connect(registry, address, Purpose::Visit).await?;
+    let (mut stream, card) = connect(registry, address, address, Purpose::Visit).await?;
     let exchange = async {
         wire::write(&mut stream, &request).await?;
         wire::read(&mut stream, MESSAGE_BYTES_MAX).await
@@ -107,14 +109,24 @@ pub async fn visit(
     Ok((card.identity, reply.map_err(|_| PeerError::Lost)?))
 }
 
+/// Connects to `target`, which must have a certificate for `address` if peers use TLS.
 async fn connect(
     registry: &Registry,
-    address: impl ToSocketAddrs,
+    address: &str,
+    target: impl ToSocketAddrs,
     purpose: Purpose,
-) -> Result<(TcpStream, Card), PeerError> {
+) -> Result<(Stream, Card), PeerError> {
     let connect = async {
-        let mut stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
+        let tcp = TcpStream::connect(target).await?;
+        tcp.set_nodelay(true)?;
+        let mut stream = match registry
+            .certificates
+            .as_ref()
+            .and_then(|it| it.for_dialling_peers())
+        {
+            Some(config) => Stream::connect_tls(tcp, address, config, 0).await?,
+            None => Stream::Plain(tcp),
+        };
         let ours = registry.card();
         let theirs = handshake::as_dialler(&mut stream, &registry.secret, &ours, purpose).await?;
         Ok((stream, theirs))

@@ -15,6 +15,7 @@ use super::secret::Secret;
 use super::station::Shards;
 use super::{Events, Identity, Peers, Protocol, accept};
 use crate::runtime::Mailbox;
+use crate::security::Certificates;
 
 /// One line: the cause and the cure.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +26,7 @@ pub struct Listener {
     socket: tokio::net::TcpListener,
     address: SocketAddr,
     secret: Secret,
+    certificates: Option<Certificates>,
     runtime: Runtime,
 }
 
@@ -58,8 +60,17 @@ impl Listener {
             address: socket.local_addr()?,
             socket: tokio::net::TcpListener::from_std(socket)?,
             secret,
+            certificates: None,
             runtime,
         })
+    }
+
+    /// With certificates it accepts TLS. It insists on TLS if they can vouch for other brokers.
+    pub fn with_tls(self, certificates: Option<Certificates>) -> Self {
+        Self {
+            certificates,
+            ..self
+        }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -81,7 +92,13 @@ impl Listener {
             shard_count: shard_count.expect("a broker has 1 to 65,535 shards"),
         };
         let thread = self.runtime.handle().clone();
-        let (registry, news) = Registry::new(card, self.secret, Shards(mailboxes), thread);
+        let (registry, news) = Registry::new(
+            card,
+            self.secret,
+            self.certificates,
+            Shards(mailboxes),
+            thread,
+        );
         let serve = accept::serve(registry.clone(), self.socket);
         let thread = std::thread::Builder::new().name("peers".into());
         let started = thread.spawn(move || self.runtime.block_on(serve));

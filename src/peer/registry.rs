@@ -13,6 +13,7 @@ use super::secret::Secret;
 use super::session::Session;
 use super::station::Shards;
 use super::{Identity, Member, Peer, dial};
+use crate::security::Certificates;
 
 /// With this much waiting to be handled, control connections stop being read.
 const UNREAD_BYTES_MAX: usize = 4 << 20;
@@ -32,6 +33,7 @@ pub type NewsQueue = mpsc::UnboundedReceiver<(News, Room)>;
 
 pub struct Registry {
     pub secret: Secret,
+    pub certificates: Option<Certificates>,
     pub shards: Shards,
     pub thread: Handle,
     state: Mutex<State>,
@@ -53,6 +55,7 @@ impl Registry {
     pub fn new(
         card: Card,
         secret: Secret,
+        certificates: Option<Certificates>,
         shards: Shards,
         thread: Handle,
     ) -> (Arc<Self>, NewsQueue) {
@@ -66,6 +69,7 @@ impl Registry {
         };
         let registry = Self {
             secret,
+            certificates,
             shards,
             thread,
             state: Mutex::new(state),

@@ -9,7 +9,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
@@ -17,6 +16,7 @@ use super::handshake::Card;
 use super::registry::{News, Registry};
 use super::wire::{self, MESSAGE_BYTES_MAX};
 use crate::runtime::{Charge, Meter};
+use crate::security::Stream;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 /// A peer that sends no whole message for this long is down.
@@ -121,13 +121,8 @@ impl Session {
     }
 
     /// Serves an admitted session to its end.
-    pub async fn run(
-        self: Arc<Self>,
-        registry: Arc<Registry>,
-        mut stream: TcpStream,
-        orders: Orders,
-    ) {
-        let (reader, writer) = stream.split();
+    pub async fn run(self: Arc<Self>, registry: Arc<Registry>, stream: Stream, orders: Orders) {
+        let (reader, writer) = tokio::io::split(stream);
         let Err(cause) = tokio::select! {
             ended = self.listen(&registry, BufReader::new(reader)) => ended,
             ended = speak(writer, orders) => ended,

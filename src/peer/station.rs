@@ -3,19 +3,18 @@
 use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::num::NonZeroU16;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
-use tokio::net::TcpStream;
 
 use super::lane::{self, Lane};
 use super::session::Session;
 use super::wire::invalid;
 use crate::replication::{Frame, Host};
-use crate::runtime::{Budget, Mailbox, Shard, ZeroCopy};
+use crate::runtime::{Budget, Mailbox, Shard, Socket, Tls, ZeroCopy};
+use crate::security::Stream;
 
 thread_local! {
     static STATION: OnceCell<Rc<Station>> = const { OnceCell::new() };
@@ -105,9 +104,7 @@ impl Station {
         self.traffic.peer_down(node);
     }
 
-    async fn run_lane(self: Rc<Self>, session: Arc<Session>, lane: Rc<Lane>, fd: OwnedFd) {
-        // Pinned pages are scarce, and are left to the replies to consumers.
-        let socket = self.runtime.socket(fd, ZeroCopy::Never);
+    async fn run_lane(self: Rc<Self>, session: Arc<Session>, lane: Rc<Lane>, socket: Socket) {
         let deliver = |frame| self.traffic.receive(session.node_id(), frame);
         // Closing comes first, so that no frame of one session turns up in the next.
         tokio::select! {
@@ -147,17 +144,19 @@ impl Shards {
         session: &Arc<Session>,
         ours: u16,
         theirs: u16,
-        stream: TcpStream,
+        stream: Stream,
     ) -> io::Result<()> {
-        let (session, stream) = (session.clone(), stream.into_std()?);
-        stream.set_nonblocking(false)?;
+        let (session, (stream, tls)) = (session.clone(), stream.into_parts()?);
         lane::watch_for_stalls(&stream)?;
         if !session.is_closed() {
             self.post(ours.into(), move |station| {
                 let key = (session.node_id(), theirs.into());
                 let lane = station.lanes.borrow().get(&key).cloned();
                 if let Some(lane) = lane.filter(|lane| lane.claim()) {
-                    let run = station.clone().run_lane(session, lane, stream.into());
+                    // Pinned pages are scarce, and are left to the replies to consumers.
+                    let socket = station.runtime.socket(stream.into(), ZeroCopy::Never);
+                    let socket = socket.with_tls(tls.map(Tls::new));
+                    let run = station.clone().run_lane(session, lane, socket);
                     station.runtime.env.spawn(run);
                 }
             });

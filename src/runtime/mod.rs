@@ -15,6 +15,7 @@ mod polling;
 mod ring;
 mod shard;
 mod socket;
+mod tls;
 
 use std::rc::Rc;
 
@@ -29,6 +30,7 @@ pub use disk::{Disk, DiskFile, DiskSpace, Opening, Pending};
 pub use mailbox::{Inbox, Mailbox, Signal, from_any_shard, mailbox};
 pub use shard::{Shard, check_io_uring, spawn_shard};
 pub use socket::{Socket, ZeroCopy, skip_sent};
+pub use tls::{TLS_SESSION_BYTES, Tls};
 
 /// All that storage and replication know of the world, so that a simulation can supply it.
 #[derive(Clone)]

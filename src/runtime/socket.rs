@@ -8,8 +8,9 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes};
 use io_uring::opcode;
 use io_uring::types::Fd;
-use rustix::net::{Shutdown, shutdown};
+use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
+use super::Tls;
 use super::ring::Ring;
 
 /// Below this, pinning pages and waiting for their release costs more than a copy.
@@ -39,6 +40,8 @@ pub struct Socket {
     zero_copy: Rc<Cell<ZeroCopy>>,
     /// The last receive emptied the kernel's buffer, so the next should wait before it tries.
     drained: Cell<bool>,
+    is_shut: Cell<bool>,
+    tls: Option<Box<Tls>>,
 }
 
 impl Socket {
@@ -48,11 +51,41 @@ impl Socket {
             fd: Rc::new(fd),
             zero_copy: Rc::new(Cell::new(zero_copy)),
             drained: Cell::new(false),
+            is_shut: Cell::new(false),
+            tls: None,
         }
     }
 
+    /// With a session, receives and sends are of the bytes inside it.
+    pub fn with_tls(self, tls: Option<Box<Tls>>) -> Self {
+        Self { tls, ..self }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// Appends up to `limit` bytes to `buffer`. The end of the stream is an error.
-    pub async fn receive(&self, mut buffer: Vec<u8>, limit: usize) -> io::Result<Vec<u8>> {
+    pub async fn receive(&self, buffer: Vec<u8>, limit: usize) -> io::Result<Vec<u8>> {
+        match &self.tls {
+            None => self.receive_raw(buffer, limit).await,
+            Some(tls) => tls.receive(self, buffer, limit).await,
+        }
+    }
+
+    /// Sends some leading bytes of `slices`, and says how many.
+    pub async fn send(&self, slices: &[Bytes]) -> io::Result<usize> {
+        match &self.tls {
+            None => self.send_raw(slices).await,
+            Some(tls) => tls.send(self, slices).await,
+        }
+    }
+
+    pub(super) async fn receive_raw(
+        &self,
+        mut buffer: Vec<u8>,
+        limit: usize,
+    ) -> io::Result<Vec<u8>> {
         let room = &mut buffer.spare_capacity_mut()[..limit];
         let entry = opcode::Recv::new(self.raw(), room.as_mut_ptr().cast(), limit as u32);
         let entry = entry.ioprio(if self.drained.get() {
@@ -73,8 +106,8 @@ impl Socket {
         Ok(buffer)
     }
 
-    /// Sends some leading bytes of `slices`, from where they lie, and says how many.
-    pub async fn send(&self, slices: &[Bytes]) -> io::Result<usize> {
+    /// The bytes go from where they lie.
+    pub(super) async fn send_raw(&self, slices: &[Bytes]) -> io::Result<usize> {
         if self.zero_copy.get() != ZeroCopy::Never
             && slices
                 .iter()
@@ -136,13 +169,30 @@ impl Socket {
 
     /// Ends the connection, and with it any operation still in the ring.
     pub fn shut_down(&self) {
+        self.is_shut.set(true);
+        if let Some(farewell) = self.tls.as_ref().and_then(|tls| tls.farewell()) {
+            // A courtesy, which is not worth waiting for.
+            let _ = send(
+                &self.fd,
+                &farewell,
+                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+            );
+        }
         // It fails only if the peer was first.
         let _ = shutdown(&self.fd, Shutdown::Both);
     }
 
+    /// Fails after [`Self::shut_down`], when bytes that had arrived can still be received.
+    pub fn check_open(&self) -> io::Result<()> {
+        match self.is_shut.get() {
+            true => Err(io::ErrorKind::ConnectionAborted.into()),
+            false => Ok(()),
+        }
+    }
+
     /// Gives up the descriptor, to move it to another shard. `None` while I/O is pending.
-    pub fn into_fd(self) -> Option<OwnedFd> {
-        Rc::into_inner(self.fd)
+    pub fn into_parts(self) -> Option<(OwnedFd, Option<Box<Tls>>)> {
+        Some((Rc::into_inner(self.fd)?, self.tls))
     }
 
     fn raw(&self) -> Fd {

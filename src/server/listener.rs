@@ -25,21 +25,29 @@ pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
         HttpListen::At(address) => Some(address),
         HttpListen::IfFree | HttpListen::Off => None,
     };
-    let mut addresses = [settings.listen].into_iter().chain(http);
-    let exposed = addresses.find(|address| !address.ip().to_canonical().is_loopback());
-    let Some(address) = exposed.filter(|_| !settings.allow_anonymous) else {
-        return Ok(());
+    let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
+    let http = http.filter(is_exposed);
+    let exposed = Some(settings.listen).filter(is_exposed).or(http);
+    let cause = match (&settings.authentication, settings.allow_anonymous) {
+        (None, true) => None,
+        (None, false) => exposed.map(|address| format!(
+            "anyone who can reach {address} could use this broker without a password: listen on loopback, make clients log in with --admin-password-file, or accept that with --allow-anonymous"
+        )),
+        (Some(_), true) => Some(
+            "--admin-password-file and --admins make every client log in: remove them, or --allow-anonymous".into()
+        ),
+        (Some(_), false) => http.filter(|_| settings.certificates.is_none()).map(|address| format!(
+            "passwords sent to {address} could be read on the way: give --tls-cert-file and --tls-key-file, or keep --http-listen on loopback"
+        )),
     };
-    Err(ServeError::new(format!(
-        "anyone who can reach {address} could use this broker without a password: listen on loopback, or accept that with --allow-anonymous"
-    )))
+    cause.map_or(Ok(()), |cause| Err(ServeError::new(cause)))
 }
 
 pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, ServeError> {
     let secret_file = settings.cluster_secret_file.as_deref();
     match settings.peer_listen {
         Some(address) => peer::Listener::bind(address, secret_file)
-            .map(Some)
+            .map(|listener| Some(listener.with_tls(settings.certificates.clone())))
             .map_err(ServeError::new),
         None if settings.seeds.is_empty()
             && secret_file.is_none()

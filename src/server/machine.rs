@@ -7,7 +7,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{ServeError, Settings};
-use crate::runtime::check_io_uring;
+use crate::runtime::{TLS_SESSION_BYTES, check_io_uring};
 use crate::{http, link};
 
 const SHARD_MEMORY_BYTES_MIN: u64 = 32 << 20;
@@ -47,13 +47,15 @@ impl Resources {
             ServeError::new(format!("{descriptors} open files are too few for {} shards: raise the limit (ulimit -n), or give fewer --shards", cores.len()))
         })?;
         let http_connections_max = (for_clients / 8).clamp(1, http::CONNECTIONS_MAX);
+        let connection_bytes =
+            CONNECTION_BYTES + usize::from(settings.certificates.is_some()) * TLS_SESSION_BYTES;
         Ok(Self {
             cores,
             http_connections_max,
             shard_memory_bytes: shard_memory_bytes as usize,
             shard_open_files,
             connections_max: (for_clients - http_connections_max)
-                .min((memory_bytes as usize / 16 + (8 << 20)) / CONNECTION_BYTES),
+                .min((memory_bytes as usize / 16 + (8 << 20)) / connection_bytes),
         })
     }
 }

@@ -3,6 +3,7 @@
 mod accept;
 mod at_rest;
 mod data_dir;
+mod door;
 mod listener;
 mod machine;
 mod shards;
@@ -14,14 +15,17 @@ use std::sync::{Arc, mpsc};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use self::accept::Entrance;
 pub use self::at_rest::{Access, AtRest, at_rest};
+use self::door::Door;
 pub use self::listener::HttpListen;
 use self::listener::Listener;
 use self::machine::Resources;
 use self::shards::Shards;
-use crate::broker::Options;
+use crate::broker::{Authentication, Options};
 use crate::http;
 pub use crate::runtime::ZeroCopy;
+use crate::security::Certificates;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -40,6 +44,8 @@ pub struct Settings {
     pub rack: Option<String>,
     pub abandon_lost_data: bool,
     pub allow_anonymous: bool,
+    pub authentication: Option<Authentication>,
+    pub certificates: Option<Certificates>,
     pub auto_create_topics: bool,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
@@ -83,11 +89,22 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     let lock = data_dir::claim(&settings.data_dir)?;
     let listener = Listener::bind(settings.listen, "--listen")?;
     let peers = listener::bind_for_peers(&settings)?;
+    let requires_login = settings.authentication.is_some();
+    let door = settings.certificates.clone().map(Door::start).transpose();
+    let entrance = Entrance {
+        connections_max: resources.connections_max,
+        requires_login,
+        door: door.map_err(ServeError::new)?,
+    };
     let http_shards = http::Shards::default();
     let mut http_address = None;
     if let Some((address, listener)) = listener::bind_for_http(settings.http_listen)? {
-        let connections_max = resources.http_connections_max;
-        http::start(listener, http_shards.clone(), connections_max)
+        let terms = http::Terms {
+            connections_max: resources.http_connections_max,
+            requires_login,
+            certificates: settings.certificates,
+        };
+        http::start(listener, http_shards.clone(), terms)
             .map_err(|error| ServeError::new(format!("cannot serve HTTP: {error}")))?;
         http_address = Some(address);
     }
@@ -116,6 +133,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         zero_copy: settings.zero_copy,
         scrub_period: settings.scrub_period,
         groups: settings.groups,
+        authentication: settings.authentication,
         shard_memory_bytes: resources.shard_memory_bytes,
     });
     let mut announce_http = || {
@@ -135,11 +153,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         Event::Signal | Event::Stopped => return Ok(()),
     }
     let address = listener.address();
-    accept::start(
-        listener.listen()?,
-        shards.mailboxes(),
-        resources.connections_max,
-    );
+    accept::start(listener.listen()?, shards.mailboxes(), entrance);
     announce_http();
     http_shards.open(shards.mailboxes());
     let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);

@@ -51,8 +51,21 @@ class Reporter(kafka.ConsumerRebalanceListener):
         self.event("record", key=decode(key), value=decode(value), headers=headers, **place)
 
 
+def confluent_connection(address):
+    if "KAFKA_USER" not in os.environ:
+        return {"bootstrap.servers": address}
+    return {
+        "bootstrap.servers": address,
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": os.environ["KAFKA_CA_FILE"],
+        "sasl.mechanism": os.environ["KAFKA_MECHANISM"],
+        "sasl.username": os.environ["KAFKA_USER"],
+        "sasl.password": os.environ["KAFKA_PASSWORD"],
+    }
+
+
 def confluent_produce(address, topic, codec):
-    producer = confluent_kafka.Producer({"bootstrap.servers": address, "compression.type": codec})
+    producer = confluent_kafka.Producer(confluent_connection(address) | {"compression.type": codec})
     errors = []
     for timestamp, fields in input_records():
         producer.produce(
@@ -70,7 +83,7 @@ def confluent_consume(address, topic, mode, group, name):
         "static": TIMING | {"group.instance.id": name},
         "consumer": {"group.protocol": "consumer"},
     }
-    common = {"bootstrap.servers": address, "group.id": group, "check.crcs": True, **COMMITS}
+    common = confluent_connection(address) | {"group.id": group, "check.crcs": True, **COMMITS}
     consumer, reporter = confluent_kafka.Consumer(common | by_mode[mode]), Reporter(name)
     if mode == "assign":
         consumer.assign(

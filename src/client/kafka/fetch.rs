@@ -33,7 +33,7 @@ impl Fetches {
         options: &ConsumerOptions,
     ) -> Result<Self> {
         Ok(Self {
-            connection: Connection::open(address, &client.client_id).await?,
+            connection: Connection::open(address, client).await?,
             request: FetchRequest::default()
                 .with_max_wait_ms(millis(WAIT_MAX.min(client.request_timeout / 2)))
                 .with_min_bytes(1)

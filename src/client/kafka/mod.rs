@@ -1,6 +1,7 @@
 //! A connection that speaks Kafka's protocol: version negotiation, framing and typed calls.
 
 mod fetch;
+mod login;
 mod produce;
 
 use std::fmt::Display;
@@ -18,7 +19,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, Str
 pub use self::fetch::Fetches;
 pub use self::produce::Produces;
 use super::socket::Socket;
-use super::{Error, Result, check, native};
+use super::{ClientOptions, Error, Result, check, native};
 
 const LENGTH_BYTES: usize = 4;
 
@@ -34,11 +35,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(address: &str, client_id: &str) -> Result<Self> {
+    pub async fn open(address: &str, options: &ClientOptions) -> Result<Self> {
         let mut connection = Self {
-            socket: Socket::connect(address).await?,
+            socket: Socket::connect(address, &options.security).await?,
             tunnel: None,
-            client_id: text(client_id),
+            client_id: text(&options.client_id),
             versions: Vec::new(),
             requests_sent: 0,
             replies_read: 0,
@@ -49,12 +50,16 @@ impl Connection {
         let response = connection.call_at(&request, 3).await?;
         check(response.error_code)?;
         connection.versions = response.api_keys;
+        if let Some(credentials) = &options.security.credentials {
+            connection.begin_login(credentials.mechanism).await?;
+            credentials.log_in(&mut connection, address).await?;
+        }
         Ok(connection)
     }
 
     /// Sends all later calls, which must be a group's, inside native frames.
-    pub async fn tunnel(&mut self) -> Result<()> {
-        self.tunnel = Some(native::Connection::open(self.socket.address(), None).await?);
+    pub async fn tunnel(&mut self, options: &ClientOptions) -> Result<()> {
+        self.tunnel = Some(native::Connection::open(self.socket.address(), None, options).await?);
         Ok(())
     }
 

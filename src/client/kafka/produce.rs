@@ -69,7 +69,7 @@ impl Produces {
         options: &ClientOptions,
         transactional_id: Option<&str>,
     ) -> Result<Self> {
-        let connection = Connection::open(address, &options.client_id).await?;
+        let connection = Connection::open(address, options).await?;
         let version_max = transactional_id.map_or(PLAIN_VERSION_MAX, |_| TRANSACTIONAL_VERSION);
         let version = connection.version::<ProduceRequest>(version_max)?;
         Ok(Self {

@@ -11,11 +11,12 @@ use bytes::{Buf, Bytes};
 
 pub use self::produce::Appends;
 pub use self::subscribe::Subscriptions;
+use super::security::Carrier;
 use super::socket::{COPY_BYTES_MAX, Socket};
-use super::{Error, Result};
+use super::{ClientOptions, Error, Mechanism, Result};
 use crate::native::{
-    ANY_SHARD, Encoder, Hello, LENGTH_BYTES, Placement, Reply, Request, VERSION, VERSION_MIN,
-    Welcome,
+    ANY_SHARD, Encoder, Hello, LENGTH_BYTES, LoginReply, LoginRequest, Placement, Reply, Request,
+    VERSION, VERSION_MIN, Welcome,
 };
 
 pub struct Connection {
@@ -27,8 +28,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(address: &str, shard: Option<u16>) -> Result<Self> {
-        let mut socket = Socket::connect(address).await?;
+    pub async fn open(address: &str, shard: Option<u16>, options: &ClientOptions) -> Result<Self> {
+        let mut socket = Socket::connect(address, &options.security).await?;
         socket
             .tail()
             .extend_from_slice(&Hello::new(shard.unwrap_or(ANY_SHARD)).encode());
@@ -42,12 +43,16 @@ impl Connection {
             );
             return Err(Error::incompatible(address, problem));
         }
-        Ok(Self {
+        let mut connection = Self {
             socket,
             encoder: Encoder::copying_below(COPY_BYTES_MAX),
             produce_bytes_max: welcome.produce_bytes_max as usize,
             has_transactions: welcome.version >= 2,
-        })
+        };
+        if let Some(credentials) = &options.security.credentials {
+            credentials.log_in(&mut connection, address).await?;
+        }
+        Ok(connection)
     }
 
     pub fn socket(&self) -> &Socket {
@@ -57,6 +62,10 @@ impl Connection {
     /// Queues a request. The next poll writes it.
     pub fn send(&mut self, request: &Request) {
         request.encode(&mut self.encoder);
+        self.queue_encoded();
+    }
+
+    fn queue_encoded(&mut self) {
         self.encoder
             .take()
             .iter()
@@ -94,6 +103,19 @@ impl Connection {
 
     fn unexpected(&self) -> Error {
         malformed(self.socket.address(), "it answers nothing that was asked")
+    }
+}
+
+impl Carrier for Connection {
+    async fn exchange(&mut self, mechanism: Mechanism, token: Bytes) -> Result<Bytes> {
+        let mechanism = mechanism.name().into();
+        LoginRequest { mechanism, token }.encode(&mut self.encoder);
+        self.queue_encoded();
+        let frame = poll_fn(|cx| self.socket.poll_frame(cx)).await?;
+        let reply = LoginReply::decode(frame.slice(LENGTH_BYTES..));
+        Ok(reply
+            .map_err(|cause| malformed(self.socket.address(), cause))?
+            .0?)
     }
 }
 

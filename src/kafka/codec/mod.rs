@@ -42,6 +42,12 @@ impl Close {
     }
 }
 
+impl From<Close> for std::io::Error {
+    fn from(close: Close) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, close)
+    }
+}
+
 /// How Produce and Fetch name a topic: by id from version 13 of each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicRef {

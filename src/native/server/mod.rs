@@ -3,6 +3,7 @@
 //! One task does it all: it reads requests, pushes to [`subscriptions`], and writes the [`outbox`].
 //! None of these waits for another, except that reading pauses while too much is unanswered or unsent.
 
+mod greeting;
 mod operations;
 mod outbox;
 mod subscriptions;
@@ -20,10 +21,11 @@ use futures::future::{Either, LocalBoxFuture, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
+pub use self::greeting::{log_in, peek_hello, welcome};
 use self::outbox::Outbox;
 use self::subscriptions::Subscriptions;
 use super::request::kind;
-use super::{Ack, Append, Hello, MAGIC, Reply, Request, RequestId, Subscription, VERSION, Welcome};
+use super::{Ack, Append, Reply, Request, RequestId, Subscription};
 use crate::broker::{Broker, Caller};
 use crate::error::{ErrorCode, Refusal};
 use crate::link::{Frame, Inbound, Link, Outbound, hogging};
@@ -53,29 +55,18 @@ struct Connection<'a> {
     outbox: Outbox,
 }
 
-/// The greeting of a new connection, left unread, or `None` if it speaks another protocol.
-pub async fn peek_hello(inbound: &mut Inbound) -> io::Result<Option<Hello>> {
-    if inbound.peek().await? != MAGIC {
-        return Ok(None);
-    }
-    Ok(Hello::decode(&inbound.peek().await?).ok())
-}
-
-/// Serves the connection whose greeting was `hello` until it ends, and says why it did.
-pub async fn serve(broker: &Rc<Broker>, link: &mut Link, hello: Hello) -> io::Error {
-    link.inbound.skip(Hello::BYTES);
+/// Serves a connection that has been welcomed until it ends, and says why it did.
+pub async fn serve(broker: &Rc<Broker>, link: &mut Link, caller: Caller) -> io::Error {
     let connection = Connection {
         broker,
-        caller: Caller::unchecked(link.peer),
+        caller,
         produces: Unanswered::default(),
         group_requests: Unanswered::default(),
         answered: Condition::default(),
         subscriptions: Subscriptions::new(broker),
         outbox: Outbox::new(broker),
     };
-    let Err(ending) = connection
-        .run(hello, &mut link.inbound, &link.outbound)
-        .await;
+    let Err(ending) = connection.run(&mut link.inbound, &link.outbound).await;
     link.outbound.shut_down();
     let produces = connection.produces.take();
     drop(connection);
@@ -84,13 +75,7 @@ pub async fn serve(broker: &Rc<Broker>, link: &mut Link, hello: Hello) -> io::Er
 }
 
 impl Connection<'_> {
-    async fn run(
-        &self,
-        hello: Hello,
-        inbound: &mut Inbound,
-        outbound: &Outbound,
-    ) -> io::Result<Infallible> {
-        self.welcome(hello, outbound).await?;
+    async fn run(&self, inbound: &mut Inbound, outbound: &Outbound) -> io::Result<Infallible> {
         let converse = async {
             let Err(ending) = self.converse(inbound).await;
             self.wind_down(&ending).await;
@@ -98,26 +83,6 @@ impl Connection<'_> {
         };
         let write = self.outbox.send_all(outbound);
         select(pin!(converse), pin!(write)).await.factor_first().0
-    }
-
-    async fn welcome(&self, hello: Hello, outbound: &Outbound) -> io::Result<()> {
-        let version = hello.common_version();
-        let produce_bytes_max = PRODUCE_BYTES_MAX.min(self.broker.memory().request_bytes_max());
-        let welcome = Welcome {
-            version: version.unwrap_or(VERSION),
-            shard: self.broker.shard() as u16,
-            shard_count: self.broker.shard_count() as u16,
-            produce_bytes_max: produce_bytes_max as u32,
-        };
-        outbound
-            .send(vec![welcome.encode().to_vec().into()])
-            .await?;
-        version.map(drop).ok_or_else(|| {
-            let (oldest, newest) = (hello.version_min, hello.version_max);
-            violation(format_args!(
-                "it speaks versions {oldest} to {newest} of the native protocol, and not {VERSION}"
-            ))
-        })
     }
 
     async fn converse(&self, inbound: &mut Inbound) -> io::Result<Infallible> {

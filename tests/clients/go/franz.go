@@ -15,8 +15,8 @@ func franzProduce(address, topic, codec string, records []record) {
 		"lz4":    kgo.Lz4Compression(),
 		"zstd":   kgo.ZstdCompression(),
 	}
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(address),
+	client, err := franzClient(
+		address,
 		kgo.DefaultProduceTopic(topic),
 		kgo.ProducerBatchCompression(codecs[codec]),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -40,8 +40,8 @@ func franzConsume(running context.Context, m member) {
 		"eager":       kgo.RangeBalancer(),
 		"cooperative": kgo.CooperativeStickyBalancer(),
 	}
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(m.address),
+	client, err := franzClient(
+		m.address,
 		kgo.ConsumeTopics(m.topic),
 		kgo.ConsumerGroup(m.group),
 		kgo.Balancers(balancers[m.mode]),

@@ -38,6 +38,7 @@ public final class Driver {
 
   public static void main(String[] args) throws Exception {
     Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[1]));
+    settings.putAll(securitySettings(System.getenv()));
     if (args[0].equals("produce")) {
       settings.put("compression.type", args[3]);
       produce(settings, args[2]);
@@ -45,6 +46,25 @@ public final class Driver {
       settings.putAll(consumerSettings(args[3], args[4], args[5]));
       consume(settings, args[2], new Reporter(args[5]));
     }
+  }
+
+  private static Map<String, Object> securitySettings(Map<String, String> variables) {
+    if (!variables.containsKey("KAFKA_USER")) {
+      return Map.of();
+    }
+    String mechanism = variables.get("KAFKA_MECHANISM");
+    String login =
+        "org.apache.kafka.common.security.%sLoginModule required username=\"%s\" password=\"%s\";"
+            .formatted(
+                mechanism.equals("PLAIN") ? "plain.Plain" : "scram.Scram",
+                variables.get("KAFKA_USER"),
+                variables.get("KAFKA_PASSWORD"));
+    return Map.ofEntries(
+        Map.entry("security.protocol", "SASL_SSL"),
+        Map.entry("ssl.truststore.type", "PEM"),
+        Map.entry("ssl.truststore.location", variables.get("KAFKA_CA_FILE")),
+        Map.entry("sasl.mechanism", mechanism),
+        Map.entry("sasl.jaas.config", login));
   }
 
   private static void produce(Map<String, Object> settings, String topic) throws Exception {
