@@ -35,7 +35,7 @@ JVM_PRODUCTION = (
 # Half the start-up time, at the cost of peak speed: never for a benchmark.
 JVM_QUICK_START = "-Xmx512M -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
 
-Settings = Mapping[str, str | int]
+Settings = Mapping[str, str | int | None]
 
 
 def leat_binary(profile: str = "debug") -> Path:
@@ -176,6 +176,7 @@ class Broker(ABC):
 
 class Leat(Broker):
     """`leat serve`. Settings are its flags without the dashes; "" makes one a bare switch.
+    None leaves one out.
 
     Assign to `binary` before starting to run another build.
     """
@@ -199,7 +200,7 @@ class Leat(Broker):
     def command(self) -> list[str]:
         addresses = {"listen": self.address, "http-listen": f"{self.host}:{self.http_port}"}
         flags = {"data-dir": self.data_dir, **addresses, **self.settings}
-        options = [f"--{k}" if v == "" else f"--{k}={v}" for k, v in flags.items()]
+        options = [f"--{k}" if v == "" else f"--{k}={v}" for k, v in flags.items() if v is not None]
         return [str(self.binary), "serve", *options]
 
 

@@ -5,11 +5,16 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Downloads and builds that do not depend on the checkout, shared by all of a user's clones.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/leat
 
-apt_install() {
-    local sudo=()
-    ((EUID == 0)) || sudo=(sudo)
-    echo "Installing $*" >&2
+sudo=()
+((EUID == 0)) || sudo=(sudo)
+
+apt_update() {
     "${sudo[@]}" apt-get update -qq >&2
+}
+
+apt_install() {
+    echo "Installing $*" >&2
+    apt_update
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "$@" >&2
 }

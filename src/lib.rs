@@ -21,6 +21,8 @@ pub mod kafka;
 pub mod link;
 #[cfg(feature = "cli")]
 mod loadgen;
+#[cfg(feature = "server")]
+pub mod metrics;
 pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;

@@ -179,7 +179,10 @@ impl Aside {
             cause,
         } in evictions
         {
-            tracing::info!("dropped member {member_id:?} from group {group:?}: {cause}");
+            tracing::info!(
+                group = &*group,
+                "dropped member {member_id:?} from group {group:?}: {cause}"
+            );
         }
         if fullness >= 90 && !std::mem::replace(&mut self.warned_of_memory, true) {
             tracing::warn!(

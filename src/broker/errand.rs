@@ -48,6 +48,7 @@ macro_rules! errands {
 errands! {
     Enrol(super::transaction_errands::Enrol),
     Conclude(super::transaction_errands::Conclude),
+    MeasureLag(super::monitoring::MeasureLag),
 }
 
 impl Broker {

@@ -72,6 +72,7 @@ impl Broker {
                         self.withhold_revoked(caller, reads, &mut results);
                     }
                     share_limit(reads, &mut results, max_bytes);
+                    self.count_fetch(reads, &results);
                     return results;
                 }
             }

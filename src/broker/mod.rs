@@ -15,6 +15,7 @@ mod housekeeping;
 mod login;
 mod markers;
 mod memory;
+mod monitoring;
 mod moves;
 mod offsets;
 mod partition_room;
@@ -96,6 +97,7 @@ pub struct Broker {
     replicas: replicas::Replicas,
     partitions: partitions::Partitions,
     seats: seat::Seats,
+    monitoring: monitoring::Monitoring,
     /// Only on the shard that owns the metadata group.
     control: OnceCell<control::Control>,
     /// From the moment that it is told to stop, while it still hands over what it leads.
@@ -116,6 +118,7 @@ impl Broker {
     ) -> Rc<Self> {
         let broker = Rc::new(Self {
             memory: Memory::new(options.shard_memory_bytes, mailboxes.len()),
+            monitoring: monitoring::Monitoring::new(&runtime.env.clock),
             options,
             runtime,
             shard,

@@ -170,12 +170,7 @@ impl Broker {
         });
         let lags = |group, placement: &Placement| {
             let claim = directory.claim(group);
-            claim.is_some_and(|it| {
-                placement
-                    .voters()
-                    .iter()
-                    .any(|node| !it.in_sync.contains(node))
-            })
+            claim.is_some_and(|it| it.lacks_a_voter(placement))
         };
         // Between two rounds of the controller, the moves to come count too.
         let moves = next_moves(&catalog, &directory).into_iter();

@@ -48,9 +48,14 @@ impl Broker {
     ) -> Result<AnyReplica, StorageError> {
         let group = log.group;
         log.rolling.set(rolling(topic));
-        let opened = Partition::open(&self.host, log).map(Rc::new);
+        let opened = Partition::open(&self.host, log).map(|mut partition| {
+            partition.traffic = self.traffic(topic);
+            Rc::new(partition)
+        });
         let partition = opened.as_ref().cloned().map_err(|cause| {
             tracing::error!(
+                topic = topic.name,
+                log = group.0,
                 "a partition of {} (log {group}) is offline: {cause}",
                 topic.name
             );

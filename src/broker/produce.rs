@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::channel::oneshot;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -225,7 +226,9 @@ impl Produce<'_> {
         }
         let transaction = self.transaction.and_then(Result::ok);
         let append = move |broker: Rc<Broker>, batches| broker.append(batches, transaction);
-        self.broker.scatter(self.batches, group, append)
+        let (broker, began) = (self.broker.clone(), self.broker.clock().now());
+        let results = self.broker.scatter(self.batches, group, append);
+        results.inspect(move |results| broker.count_produce(began, results))
     }
 
     fn check(&mut self, topic: &Topic, partition: i32, batch: Bytes) -> Result<Checked, Refusal> {

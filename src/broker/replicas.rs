@@ -82,6 +82,7 @@ impl Broker {
         if !Arc::ptr_eq(before.users(), catalog.users()) {
             self.review_admissions();
         }
+        self.forget_deleted_traffic(&catalog);
         let mut unwanted: BTreeSet<_> = self.replicas.borrow().keys().copied().collect();
         if before.cluster_id().is_none() {
             // Finish the deletions that a crash interrupted, and those decided in this one's absence.

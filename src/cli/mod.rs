@@ -5,15 +5,19 @@ mod cluster;
 mod config_file;
 mod connect;
 mod consume;
+mod doctor;
+mod generate;
 mod group;
 mod group_flags;
 mod input;
 mod json_line;
 mod log;
+mod logging;
 mod output;
 mod produce;
 mod security_flags;
 mod serve;
+mod top;
 mod topic;
 mod user;
 mod values;
@@ -52,6 +56,12 @@ enum Command {
     Log(log::Args),
     /// Create, list and delete users, and change their passwords
     User(user::Args),
+    /// Watch the shards, latency, topics and lag of a cluster
+    Top(top::Args),
+    /// Check that this machine suits a broker, and that a cluster's addresses can be reached
+    Doctor(doctor::Args),
+    /// Make a configuration file, shell completions or man pages
+    Generate(generate::Args),
     /// Measure the throughput and latency of any Kafka-compatible broker
     Bench(Box<bench::Args>),
 }
@@ -67,6 +77,9 @@ impl Command {
             Self::Cluster(args) => cluster::run(args),
             Self::Log(args) => log::run(args),
             Self::User(args) => user::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Doctor(args) => doctor::run(args, given),
+            Self::Generate(args) => generate::run(args),
             Self::Bench(args) => bench::run(*args),
         }
     }

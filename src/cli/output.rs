@@ -22,6 +22,13 @@ pub fn print_table<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", table(headings, rows))?)
+}
+
+pub fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(headings);
     for row in rows {
@@ -30,7 +37,7 @@ pub fn print_table<const COLUMNS: usize>(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    Ok(writeln!(io::stdout(), "{}", table.trim_fmt())?)
+    table.trim_fmt()
 }
 
 /// Escapes control characters, so that text from a file or a broker cannot drive the terminal.

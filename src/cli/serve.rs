@@ -1,15 +1,16 @@
 //! `leat serve`: gathers the broker's settings, starts logging, and runs it.
 
-use std::io::{self, IsTerminal};
+use std::ffi::OsStr;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, value_parser};
+use clap::{ArgAction, Args as _, FromArgMatches, value_parser};
 use tracing::Level;
 
 use super::group_flags::GroupFlags;
+use super::logging::{self, Format};
 use super::security_flags::SecurityFlags;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
 use crate::server::{self, HttpListen, Settings, ZeroCopy};
@@ -31,7 +32,7 @@ pub struct Args {
         value_name = "DIR",
         default_value = "leat-data"
     )]
-    data_dir: PathBuf,
+    pub(super) data_dir: PathBuf,
 
     /// The address for clients of both protocols; port 0 picks a free one
     #[arg(
@@ -64,12 +65,12 @@ pub struct Args {
 
     /// The cores to run on, such as 0,2-5 [default: all that the process may use]
     #[arg(long, env = "LEAT_CORES", value_name = "LIST", value_parser = cores)]
-    cores: Option<Cores>,
+    pub(super) cores: Option<Cores>,
 
     /// The number of shards [default: one on each core]
     #[arg(long, env = "LEAT_SHARDS", value_name = "N")]
     #[arg(value_parser = value_parser!(u16).range(1..=CORES_MAX as i64))]
-    shards: Option<u16>,
+    pub(super) shards: Option<u16>,
 
     /// The memory budget, such as 2GiB [default: a quarter of what the process may use]
     #[arg(long, env = "LEAT_MEMORY", value_name = "SIZE", value_parser = size)]
@@ -158,6 +159,15 @@ pub struct Args {
         .try_map(|level| level.parse::<Level>()))]
     log_level: Level,
 
+    /// Lines of text, or one JSON object to a line
+    #[arg(
+        long,
+        env = "LEAT_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: Format,
+
     #[command(flatten)]
     security: SecurityFlags,
 
@@ -166,26 +176,48 @@ pub struct Args {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Cores(Vec<usize>);
+pub(super) struct Cores(pub Vec<usize>);
 
 #[derive(Clone, Debug)]
 struct Seeds(Vec<(String, u16)>);
 
+impl Args {
+    /// The settings that a broker started with these flags would have.
+    pub(super) fn resolve<const N: usize>(
+        flags: [(&str, Option<&OsStr>); N],
+    ) -> anyhow::Result<Self> {
+        let words = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.as_ref(), value?]));
+        let command = Self::augment_args(clap::Command::new("serve").no_binary_name(true));
+        let given = command.try_get_matches_from(words.flatten())?;
+        Self::from_arg_matches(&given)?.completed(&given)
+    }
+
+    fn completed(self, given: &clap::ArgMatches) -> anyhow::Result<Self> {
+        super::config_file::check_variables()?;
+        match &self.config {
+            Some(path) => super::config_file::complete(path, given),
+            None => Ok(self),
+        }
+    }
+}
+
 /// `given` is what `args` was parsed from.
 pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
-    super::config_file::check_variables()?;
-    let args = match &args.config {
-        Some(path) => super::config_file::complete(path, given)?,
-        None => args,
-    };
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .with_max_level(args.log_level)
-        // Reporting that stderr is closed, on stderr, would panic.
-        .log_internal_errors(false)
-        .init();
+    let args = args.completed(given)?;
+    let format = args.log_format;
+    logging::start(args.log_level, format);
+    let outcome = serve(args);
+    // Whatever reads the log would not understand the usual last line.
+    if let (Err(cause), Format::Json) = (&outcome, format) {
+        tracing::error!("{cause:#}");
+        std::process::exit(1);
+    }
+    outcome
+}
+
+fn serve(args: Args) -> anyhow::Result<()> {
     Ok(server::run(Settings {
         data_dir: std::path::absolute(args.data_dir)?,
         listen: args.listen,
@@ -256,7 +288,7 @@ fn rack(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn cores(text: &str) -> Result<Cores, &'static str> {
+pub(super) fn cores(text: &str) -> Result<Cores, &'static str> {
     let core = |text: &str| {
         text.trim()
             .parse()
@@ -292,8 +324,6 @@ fn zero_copy(when: String) -> ZeroCopy {
 
 #[cfg(test)]
 mod tests {
-    use clap::Args as _;
-
     use super::*;
 
     #[test]

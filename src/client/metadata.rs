@@ -115,6 +115,14 @@ impl Client {
         self.retry(|| self.fetch_cluster()).await
     }
 
+    /// One attempt, which learns no addresses from what may be a stranger.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn cluster_id_at(&self, address: &str) -> Result<Option<String>> {
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        let response = self.ask_at(address, &request, 12).await?;
+        Ok(response.cluster_id.map(|id| id.to_string()))
+    }
+
     /// Every topic, sorted by name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
         let mut topics: Vec<Topic> = self

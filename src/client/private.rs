@@ -31,6 +31,18 @@ impl Client {
         };
         self.retry(attempt).await?
     }
+
+    /// One attempt, at one broker.
+    pub(crate) async fn ask_privately_at<R: Private>(
+        &self,
+        address: &str,
+        request: R,
+    ) -> Result<R::Answer> {
+        let reply = self
+            .ask_at(address, &Postcard::<R, 1>(request), VERSION)
+            .await;
+        reply.map_err(not_leat)?.0.map_err(refused)
+    }
 }
 
 fn refused((code, message): (i16, String)) -> Error {

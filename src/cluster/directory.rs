@@ -19,6 +19,14 @@ pub struct Claim {
     pub in_sync: Vec<NodeId>,
 }
 
+impl Claim {
+    /// Whether the group is under-replicated.
+    pub fn lacks_a_voter(&self, placement: &Placement) -> bool {
+        let mut voters = placement.wanted.voters.iter();
+        voters.any(|id| !self.in_sync.contains(&id.node()))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Directory {
     up: BTreeSet<NodeId>,

@@ -1,10 +1,11 @@
 //! The way into the state machine: finds each event's group, and keeps timers and totals.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::group::{Change, Group, Membership};
+use super::group::{Change, Group, Membership, Progress};
 use super::offsets::commit_results;
 use super::settings::{GROUP_BYTES, NAME_BYTES_MAX};
 use super::step::Step;
@@ -16,6 +17,9 @@ use super::{
 };
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
+
+/// About this many groups and offsets make a page of [`Coordinator::progress_after`].
+const PAGE_ENTRIES: usize = 4096;
 
 /// Serves a share of the groups. Call [`Self::advance`] before each request and whenever
 /// [`Self::wake_at`] comes, and [`Self::take_effects`] afterwards.
@@ -349,6 +353,20 @@ impl Coordinator {
     pub fn list(&self) -> Vec<Summary> {
         let groups = self.store.groups.iter();
         groups.map(|(name, group)| group.summary(name)).collect()
+    }
+
+    /// The next few groups in order of name, or none after the last.
+    pub fn progress_after(&self, name: Option<&str>) -> Vec<Progress> {
+        let start = name.map_or(Bound::Unbounded, Bound::Excluded);
+        let (mut page, mut entries) = (Vec::new(), 0);
+        for (name, group) in self.store.groups.range::<str, _>((start, Bound::Unbounded)) {
+            page.push(group.progress(name));
+            entries += 1 + group.offsets.committed.len();
+            if entries >= PAGE_ENTRIES {
+                break;
+            }
+        }
+        page
     }
 
     pub fn describe_classic(&self, name: &str) -> Option<ClassicDescription> {

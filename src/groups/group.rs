@@ -11,7 +11,7 @@ use super::embedded::CONSUMER_PROTOCOL_TYPE;
 use super::offsets::{OffsetChange, Offsets};
 use super::settings::GROUP_BYTES;
 use super::step::Step;
-use super::{Authority, Name, migration};
+use super::{Authority, Name, TopicPartition, migration};
 
 /// A record of the log. This is the disk format: add variants only at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +47,13 @@ pub struct Summary {
     pub kind: &'static str,
     pub protocol_type: Name,
     pub state: &'static str,
+}
+
+/// How far a group has read.
+pub struct Progress {
+    pub name: Name,
+    pub member_count: usize,
+    pub offsets: Vec<(TopicPartition, i64)>,
 }
 
 /// A group that only holds offsets is an empty classic one with no protocol type.
@@ -95,10 +102,28 @@ impl Group {
         GROUP_BYTES + name.len() + members + self.offsets.bytes()
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn member_count(&self) -> usize {
         match &self.membership {
-            Membership::Classic(group) => group.members.is_empty(),
-            Membership::Consumer(group) => group.members.is_empty(),
+            Membership::Classic(group) => group.members.len(),
+            Membership::Consumer(group) => group.members.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.member_count() == 0
+    }
+
+    /// A negative offset is how clients say that they have none.
+    pub fn progress(&self, name: &Name) -> Progress {
+        let offsets = self
+            .offsets
+            .committed
+            .iter()
+            .map(|(at, it)| (*at, it.offset));
+        Progress {
+            name: name.clone(),
+            member_count: self.member_count(),
+            offsets: offsets.filter(|(_, offset)| *offset >= 0).collect(),
         }
     }
 

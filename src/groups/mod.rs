@@ -38,7 +38,7 @@ pub use consumer::{
     compile_pattern,
 };
 pub use coordinator::Coordinator;
-pub use group::Summary;
+pub use group::{Progress, Summary};
 pub use offsets::{Commit, Committed};
 pub use pending::{Authority, Transaction};
 pub use settings::Settings;

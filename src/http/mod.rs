@@ -4,6 +4,7 @@ mod connections;
 mod health;
 mod limits;
 mod login;
+mod metrics;
 mod shards;
 
 use std::io;
@@ -18,7 +19,7 @@ pub use self::shards::Shards;
 /// What needs a broker that has started. Until then, each of these answers 503. With
 /// authentication on they need a login, and a handler learns whose from `Extension<Caller>`.
 fn broker_routes() -> Router<Shards> {
-    Router::new()
+    Router::new().merge(metrics::routes())
 }
 
 /// Serves on a thread of its own, for as long as the process lives.

@@ -10,13 +10,17 @@ use serde::de::DeserializeOwned;
 
 use super::Session;
 use super::codec::{Close, Reader};
+use super::monitor::Monitor;
 use crate::cluster::AdminRequest;
 use crate::error::Refusal;
 
 pub const VERSION: i16 = 0;
 
 /// ApiVersions advertises exactly these, after Kafka's.
-pub(super) static PRIVATE_APIS: &[PrivateApi] = &[PrivateApi::of::<AdminRequest>()];
+pub(super) static PRIVATE_APIS: &[PrivateApi] = &[
+    PrivateApi::of::<AdminRequest>(),
+    PrivateApi::of::<Monitor>(),
+];
 
 /// A request, as both sides know it.
 pub trait Private: Serialize + DeserializeOwned + 'static {

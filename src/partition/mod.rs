@@ -3,6 +3,7 @@
 //! It belongs to one shard. Readers see applied entries only, so whatever they see is committed.
 
 mod aborts;
+mod age;
 mod committed;
 mod enrolment;
 mod epochs;
@@ -21,6 +22,7 @@ use std::sync::Weak;
 
 use bytes::Bytes;
 
+pub use age::AgeFinder;
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
 pub use salvage::StandIns;
@@ -30,6 +32,7 @@ use self::producers::{Sent, TurnedAway, Verdict};
 use self::proposed::Proposed;
 use self::state::{Command, State};
 use crate::error::{ErrorCode, Refusal};
+use crate::metrics::Traffic;
 pub use crate::record::Isolation;
 use crate::record::{Aborted, HEADER_BYTES, Header, LeaderEpoch, Offset};
 use crate::replication::{Host, Priority, Replica, Ticket};
@@ -38,6 +41,8 @@ use crate::storage::{Cursor, Log, Payload, Retention, StorageError, Store};
 
 pub struct Partition {
     pub replica: Rc<Replica<State>>,
+    /// Its topic's, once the broker has said so.
+    pub traffic: Rc<Traffic>,
     store: Rc<Store>,
     proposed: RefCell<Proposed>,
     turned_away: RefCell<TurnedAway>,
@@ -73,6 +78,7 @@ impl Partition {
             .attach_outcomes(Rc::<Replica<State>>::downgrade(&replica));
         Ok(Self {
             replica,
+            traffic: Rc::default(),
             store: host.store.clone(),
             proposed: RefCell::default(),
             turned_away: RefCell::default(),
@@ -153,10 +159,19 @@ impl Partition {
         let (offset, ticket) = (proposed.end, self.replica.propose(Payload::Batch(batch))?);
         let header = Header::parse(&front).expect("a checked batch");
         proposed.note(&self.replica.machine.borrow().applied, header, None);
+        self.count_append(header);
         Ok(Proposal {
             answer: Ok(offset),
             ticket,
         })
+    }
+
+    fn count_append(&self, header: Header) {
+        let (bytes, records) = (header.size() as u64, header.record_count() as u64);
+        self.traffic.produced_bytes.add(bytes);
+        self.traffic.produced_records.add(records);
+        self.store.counters.batch_bytes.observe(bytes);
+        self.store.counters.batch_records.observe(records);
     }
 
     /// Waits for the offset at which the batch is durable.
@@ -192,6 +207,10 @@ impl Partition {
         let mut cursor = Cursor::new(offset..end, max_bytes, at_least_one);
         if !cursor.is_done() {
             self.store.read_cached(log, &mut cursor);
+            match cursor.is_done() {
+                true => self.store.counters.cache_hits.add(1),
+                false => self.store.counters.cache_misses.add(1),
+            }
         }
         if !cursor.is_done() {
             Box::pin(self.store.read(log, &mut cursor)).await?;

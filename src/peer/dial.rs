@@ -35,7 +35,10 @@ pub async fn keep(registry: Arc<Registry>, node: i32, address: String, wanted: W
         if registry.lacks_session(node) {
             match open_session(&registry, node, &address).await {
                 Err(error) if complaint.as_ref() != Some(&error) => {
-                    tracing::warn!("cannot connect to broker {node} at {address}: {error}");
+                    tracing::warn!(
+                        broker = node,
+                        "cannot connect to broker {node} at {address}: {error}"
+                    );
                     complaint = Some(error);
                 }
                 _ => {}

@@ -135,7 +135,11 @@ impl Registry {
         if let Some(old) = state.sessions.insert(peer.node_id, session.clone()) {
             self.announce_end(&old, &io::Error::other("a new session replaces it"));
         }
-        tracing::info!("connected to broker {}", peer.node_id);
+        tracing::info!(
+            broker = peer.node_id,
+            "connected to broker {}",
+            peer.node_id
+        );
         self.shards.open(session);
         self.report(News::Up(peer), None);
         Ok(())
@@ -156,8 +160,13 @@ impl Registry {
     fn announce_end(&self, session: &Session, cause: &io::Error) {
         let node = session.node_id();
         match cause.kind() {
-            io::ErrorKind::UnexpectedEof => tracing::info!("broker {node} closed its connection"),
-            _ => tracing::info!("lost the connection to broker {node}: {cause}"),
+            io::ErrorKind::UnexpectedEof => {
+                tracing::info!(broker = node, "broker {node} closed its connection")
+            }
+            _ => tracing::info!(
+                broker = node,
+                "lost the connection to broker {node}: {cause}"
+            ),
         }
         session.close();
         self.shards.close(node);

@@ -64,6 +64,14 @@ impl Host {
         host
     }
 
+    /// The parts of the memory budget that replication draws on, by name.
+    pub fn budgets(&self) -> [(&'static str, &Rc<Budget>); 2] {
+        [
+            ("held_for_followers", &self.held),
+            ("received_from_leaders", &self.unsaved),
+        ]
+    }
+
     /// See [`Store::log_for`]. A replica that joins an existing group has no `founding` members.
     pub async fn log_for(&self, group: GroupId, id: ReplicaId, founding: &Membership) -> Rc<Log> {
         self.store.log_for(group, id, founding).await

@@ -90,6 +90,7 @@ impl Member {
     pub fn end_leading(&mut self) {
         if self.lead.take().is_some() {
             self.log.stop_holding();
+            self.stopwatch = Default::default();
             self.wake();
         }
     }
@@ -118,6 +119,7 @@ impl Member {
     pub fn propose(&mut self, payload: Payload) -> Ticket {
         let is_taken = self.raft.append_entry(&mut [raft_log::to_raft(payload)]);
         assert!(is_taken, "Raft has no limit on uncommitted entries");
+        self.stopwatch.proposed(self.host.store.env.clock.now());
         if !self.followers().is_empty() {
             self.has_unsent = true;
             self.wake();

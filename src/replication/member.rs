@@ -12,6 +12,7 @@ use super::election::{ELECTION_TICKS, Patience};
 use super::host::TICK;
 use super::leader::{HEARTBEAT_TICKS, Lead};
 use super::raft_log::RaftLog;
+use super::timing::Stopwatch;
 use super::wire::{Enclosed, Fields, Head, Note};
 use super::{Host, Priority, Ticket};
 use crate::runtime::Lease;
@@ -50,6 +51,7 @@ pub struct Member {
     pub has_news: bool,
     /// It has proposed something that followers should get.
     pub has_unsent: bool,
+    pub stopwatch: Stopwatch,
 }
 
 /// An acknowledgement that waits for the disk. A later one covers those before it.
@@ -95,6 +97,7 @@ impl Member {
             owed: None,
             has_news: false,
             has_unsent: false,
+            stopwatch: Stopwatch::default(),
         }
     }
 
@@ -269,6 +272,9 @@ impl Member {
         let term = self.raft.term;
         if self.lead.is_some() && self.log.state().term(index) == Some(term) {
             self.led = Ticket { term, index };
+            let store = &self.host.store;
+            self.stopwatch
+                .applied(store.env.clock.now(), index, &store.counters);
         }
         if has_new_members {
             self.adopt_membership();

@@ -14,6 +14,7 @@ mod peers;
 mod raft_log;
 mod replica;
 mod saving;
+mod timing;
 mod transfer;
 mod wire;
 

@@ -141,6 +141,9 @@ impl Member {
 
     /// Has `save` put into the log, at once, all that Raft has and the log lacks.
     fn take_unsaved<T>(&mut self, save: impl FnOnce(Append<Entries>) -> T) -> (T, Saving) {
+        let store = &self.host.store;
+        self.stopwatch
+            .save_began(store.env.clock.now(), &store.counters);
         // With no other voter, an entry is committed by the very write that saves it.
         let commits_alone =
             self.lead.is_some() && self.is_sole_voter() && !self.raft.has_pending_conf();
@@ -181,6 +184,10 @@ impl Member {
     }
 
     fn saved(&mut self, saving: Saving) {
+        let shared = saving.last_entry.filter(|_| !self.is_sole_voter());
+        let (store, shared_index) = (&self.host.store, shared.map(|last| last.index));
+        self.stopwatch
+            .save_ended(store.env.clock.now(), shared_index, &store.counters);
         (self.is_saving, self.durable_vote) = (false, saving.vote);
         self.has_news |= self.durable_commit < self.commit_to_save;
         self.durable_commit = self.durable_commit.max(saving.commit_index);

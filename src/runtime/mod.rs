@@ -10,6 +10,7 @@ mod clock;
 mod condition;
 mod direct;
 mod disk;
+mod load;
 mod mailbox;
 mod polling;
 mod ring;

@@ -17,6 +17,7 @@ use io_uring::opcode;
 use io_uring::types::{Fd, Timespec};
 
 use super::direct::DirectDisk;
+use super::load::Load;
 use super::polling::Polling;
 use super::ring::Ring;
 use super::{Clock, Env, Inbox, Socket, ZeroCopy};
@@ -29,9 +30,15 @@ const ROUNDS_PER_TURN: usize = 16;
 pub struct Shard {
     pub env: Env,
     ring: Rc<Ring>,
+    load: Rc<Load>,
 }
 
 impl Shard {
+    /// The CPU time that has gone into work since the start.
+    pub fn busy_time(&self) -> Duration {
+        self.load.busy_time()
+    }
+
     pub fn socket(&self, fd: OwnedFd, zero_copy: ZeroCopy) -> Socket {
         Socket::new(self.ring.clone(), fd, zero_copy)
     }
@@ -141,19 +148,23 @@ impl EventLoop {
         };
         self.advance_clock();
         env.spawn(answer_bell(self.ring.clone(), self.inbox.clone()));
-        let ring = self.ring.clone();
+        let (ring, load) = (self.ring.clone(), Rc::<Load>::default());
         env.spawn(main(Shard {
             env: env.clone(),
             ring,
+            load: load.clone(),
         }));
         loop {
-            let before = self.polls.get();
+            let (before, began) = (self.polls.get(), self.clock.now());
             let idle = self.run_tasks().await;
-            if self.polls.get() != before {
+            let has_worked = self.polls.get() != before;
+            if has_worked {
                 self.polling
                     .worked(self.clock.now(), self.started.elapsed());
             }
-            self.turn(idle);
+            if !self.turn(idle) && !has_worked {
+                load.note_empty_turn(self.clock.now() - began);
+            }
         }
     }
 
@@ -169,7 +180,8 @@ impl EventLoop {
         false
     }
 
-    fn turn(&mut self, idle: bool) {
+    /// Whether it slept.
+    fn turn(&mut self, idle: bool) -> bool {
         let deadline = self.clock.next_deadline();
         let mut sleep = idle && deadline.is_none_or(|it| it > self.clock.now());
         if sleep && self.polling.goes_on(self.clock.now()) {
@@ -199,6 +211,7 @@ impl EventLoop {
         self.inbox.set_asleep(false);
         self.advance_clock();
         self.inbox.run_jobs();
+        sleep
     }
 
     fn advance_clock(&mut self) {

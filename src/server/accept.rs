@@ -1,13 +1,11 @@
 //! Accepting connections, dealing them out to the shards, telling the protocols apart, and having
 //! each connection log in before it is served.
 
-use std::cell::Cell;
-use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::door::{Door, Entered};
 use crate::broker::{Broker, Caller, Login};
@@ -17,8 +15,6 @@ use crate::runtime::{Mailbox, Meter};
 use crate::security::Stream;
 use crate::{kafka, native};
 
-/// However badly clients behave, each thread logs at most this many complaints a second.
-const COMPLAINTS_PER_SECOND: u32 = 10;
 /// How many connections may have been told to make room, and not have closed yet.
 const LEAVING_MAX: usize = 16;
 
@@ -38,15 +34,15 @@ pub fn start(listener: TcpListener, shards: Arc<[Mailbox]>, entrance: Entrance) 
             let (stream, peer) = match listener.accept() {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    complain(format_args!("cannot accept a connection: {error}"));
+                    tracing::warn!("cannot accept a connection: {error}");
                     std::thread::sleep(Duration::from_millis(10));
                     continue;
                 }
             };
             if connections.bytes() >= connections_max && !lobby.evict() {
-                complain(format_args!(
+                tracing::warn!(
                     "refused {peer}: {connections_max} connections are all that --memory and the open file limit allow"
-                ));
+                );
                 continue;
             }
             while connections.bytes() >= connections_max + LEAVING_MAX {
@@ -99,6 +95,7 @@ enum Opened {
 fn adopt(broker: &Rc<Broker>, accepted: Accepted, mut ticket: Option<Ticket>) {
     let (broker, mut link) = (broker.clone(), Link::new(broker, accepted));
     broker.clone().spawn(async move {
+        let _counted = broker.count_connection();
         let opening = Box::pin(open(&broker, &mut link));
         let opened = match &mut ticket {
             Some(ticket) => ticket.on_shard(broker.clock(), opening).await,
@@ -162,22 +159,6 @@ fn report(peer: SocketAddr, ending: &io::Error) {
     if matches!(ending.kind(), ErrorKind::InvalidData | ErrorKind::TimedOut)
         && ending.get_ref().is_some()
     {
-        complain(format_args!("closed the connection from {peer}: {ending}"));
-    }
-}
-
-fn complain(complaint: impl Display) {
-    thread_local! {
-        static THIS_SECOND: Cell<(Instant, u32)> = Cell::new((Instant::now(), 0));
-    }
-    let (began, count) = THIS_SECOND.get();
-    let (began, count) = if began.elapsed() < Duration::from_secs(1) {
-        (began, count)
-    } else {
-        (Instant::now(), 0)
-    };
-    THIS_SECOND.set((began, count + 1));
-    if count < COMPLAINTS_PER_SECOND {
-        tracing::warn!("{complaint}");
+        tracing::warn!(%peer, "closed the connection: {ending}");
     }
 }

@@ -79,7 +79,7 @@ fn create_durably(dir: &Path) -> io::Result<()> {
 }
 
 /// tmpfs accepts `O_DIRECT` and ignores it. Others say what alignment they need, or zero for none.
-fn does_direct_io(file: &File) -> io::Result<bool> {
+pub fn does_direct_io(file: &File) -> io::Result<bool> {
     let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)?;
     let reported = StatxFlags::from_bits_retain(status.stx_mask).contains(StatxFlags::DIOALIGN);
     let aligns = (1..=BLOCK_BYTES as u32).contains(&status.stx_dio_offset_align);

@@ -27,7 +27,7 @@ pub struct Resources {
 impl Resources {
     pub fn survey(settings: &Settings) -> Result<Self, ServeError> {
         require_io_uring()?;
-        let cores = cores(settings)?;
+        let cores = choose_cores(settings.cores.as_deref(), settings.shards)?;
         let memory_bytes = settings.memory_bytes.unwrap_or_else(|| {
             (usable_memory_bytes() / 4).max(SHARD_MEMORY_BYTES_MIN * cores.len() as u64)
         });
@@ -72,12 +72,16 @@ pub fn require_io_uring() -> Result<(), ServeError> {
     })
 }
 
-fn cores(settings: &Settings) -> Result<Vec<usize>, ServeError> {
+/// One for each shard.
+pub fn choose_cores(
+    chosen: Option<&[usize]>,
+    shards: Option<usize>,
+) -> Result<Vec<usize>, ServeError> {
     let allowed = sched_getaffinity(None).map_err(ServeError::new)?;
     let allowed: Vec<_> = (0..CpuSet::MAX_CPU)
         .filter(|core| allowed.is_set(*core))
         .collect();
-    let cores = settings.cores.as_ref().unwrap_or(&allowed);
+    let cores = chosen.unwrap_or(&allowed);
     if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
         return Err(ServeError::new(format!(
             "this process may not run on core {core}: give --cores from {allowed:?}"
@@ -87,7 +91,7 @@ fn cores(settings: &Settings) -> Result<Vec<usize>, ServeError> {
         .iter()
         .copied()
         .cycle()
-        .take(settings.shards.unwrap_or(cores.len()))
+        .take(shards.unwrap_or(cores.len()))
         .collect())
 }
 

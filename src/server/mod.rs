@@ -12,15 +12,18 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::accept::Entrance;
 pub use self::at_rest::{Access, AtRest, at_rest};
+pub use self::data_dir::does_direct_io;
 use self::door::Door;
 pub use self::listener::HttpListen;
 use self::listener::Listener;
 use self::machine::Resources;
+pub use self::machine::{choose_cores, require_io_uring};
 use self::shards::Shards;
 use crate::broker::{Authentication, Options};
 use crate::http;
@@ -158,6 +161,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     http_shards.open(shards.mailboxes());
     let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);
     tracing::info!("listening on {address} with {count} shards of {memory_mib} MiB");
+    tell_systemd(NotifyState::Ready);
 
     let mut running = count;
     let mut stopping = false;
@@ -170,6 +174,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
             }
             Event::Signal => {
                 stopping = true;
+                tell_systemd(NotifyState::Stopping);
                 shards.stop(&events);
             }
             Event::Ready => {}
@@ -179,6 +184,13 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Does nothing unless the process was started with `NOTIFY_SOCKET`.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
 }
 
 fn dialable(host: &str, port: u16) -> String {

@@ -73,8 +73,9 @@ impl Store {
             .unless_outdated(log, &segment, generation, runs.await)?
             .unwrap_or_default();
         self.cold_cache.insert(log, &runs);
+        let bytes = runs.iter().map(|run| run.batches.len()).sum();
+        self.counters.cold_read_bytes.add(bytes as u64);
         if segment.written_ms > self.env.clock.unix_ms() - TAIL_AGE_MS {
-            let bytes = runs.iter().map(|run| run.batches.len()).sum();
             self.tail_cache.grow(bytes, self.limits.tail_cache_bytes);
         }
         Ok(runs)

@@ -100,13 +100,15 @@ impl Log {
 
     /// The size of the segments, and of the batches on their way there.
     pub fn size_bytes(&self) -> u64 {
-        let placed_bytes: u64 = self
-            .state()
+        self.placed_bytes() + self.unplaced_bytes()
+    }
+
+    pub fn placed_bytes(&self) -> u64 {
+        self.state()
             .segments
             .iter()
             .map(|segment| segment.bytes)
-            .sum();
-        placed_bytes + self.unplaced_bytes()
+            .sum()
     }
 
     pub(super) fn unplaced_bytes(&self) -> u64 {
@@ -237,7 +239,7 @@ impl Log {
     /// Takes the log out of service until the broker restarts.
     pub fn take_offline(&self, cause: &StorageError) {
         if self.check_open().is_ok() {
-            tracing::error!("log {} is offline: {cause}", self.group);
+            tracing::error!(log = self.group.0, "log {} is offline: {cause}", self.group);
             self.close(&cause.to_string());
         }
     }

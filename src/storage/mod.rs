@@ -24,6 +24,7 @@ mod load;
 mod log;
 mod place;
 mod read;
+mod readings;
 mod recovery;
 mod repair;
 mod retention;

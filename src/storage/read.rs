@@ -25,6 +25,7 @@ pub struct Cursor {
     /// Slices of whole batches, in the buffers where they lie.
     pub batches: Vec<Bytes>,
     full: bool,
+    reads_ahead: bool,
 }
 
 impl Cursor {
@@ -36,6 +37,15 @@ impl Cursor {
             at_least_one,
             batches: Vec::new(),
             full: false,
+            reads_ahead: true,
+        }
+    }
+
+    /// Takes one batch, for someone who will not read on.
+    pub fn glance(offsets: Range<Offset>) -> Self {
+        Self {
+            reads_ahead: false,
+            ..Self::new(offsets, 0, true)
         }
     }
 
@@ -88,7 +98,10 @@ impl Store {
         }
         if !cursor.batches.is_empty() && cursor.offset < placed_end {
             drop((state, cache));
-            return self.read_ahead(log, cursor.offset, placed_end);
+            if cursor.reads_ahead {
+                self.read_ahead(log, cursor.offset, placed_end);
+            }
+            return;
         }
         let first = state
             .entries

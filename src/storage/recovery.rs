@@ -82,7 +82,7 @@ impl Store {
             .iter()
             .filter_map(|(group, state)| Some((group, state.damage.as_ref()?)))
         {
-            tracing::error!("log {group} is offline: {damage}");
+            tracing::error!(log = group.0, "log {group} is offline: {damage}");
         }
         let logs = replay
             .states
@@ -109,6 +109,7 @@ impl Store {
             chunks_in_flight: Budget::new(8 * limits.chunk_bytes),
             sweeper: Default::default(),
             scrubbed: Default::default(),
+            counters: Default::default(),
             limits,
         }))
     }

@@ -146,7 +146,7 @@ impl Store {
         self.record(log, change);
         // What had expired over there is missing here now.
         self.move_start(log, coverage.start.min(repair.end));
-        tracing::info!("log {} has been repaired", log.group);
+        tracing::info!(log = log.group.0, "log {} has been repaired", log.group);
         Ok(())
     }
 }

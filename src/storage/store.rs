@@ -16,11 +16,13 @@ use super::space::Space;
 use super::state::{Change, LogState};
 use super::sweep::Sweeper;
 use super::{DataDir, GroupId, Limits, Log, WriteLock};
+use crate::metrics::Counters;
 use crate::runtime::{Budget, Env};
 
 pub struct Store {
     pub env: Env,
     pub limits: Limits,
+    pub counters: Counters,
     pub(super) dir: DataDir,
     pub(super) logs: RefCell<BTreeMap<GroupId, Rc<Log>>>,
     pub(super) journal: Rc<Journal>,

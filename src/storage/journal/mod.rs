@@ -22,6 +22,7 @@ pub use scan::{Found, Scanner};
 use super::GroupId;
 use super::error::{Attempt, Result, StorageError};
 use super::state::Change;
+use crate::metrics::Histogram;
 use crate::runtime::{Condition, Env};
 
 /// An idle shard writes an empty commit after this long, to vouch for its last real one.
@@ -67,6 +68,8 @@ pub struct Journal {
     /// Notified when a commit ends.
     pub progress: Condition,
     failed: Condition,
+    pub commit_time: Histogram,
+    pub commit_bytes: Histogram,
 }
 
 impl Journal {
@@ -92,6 +95,8 @@ impl Journal {
             staged: Condition::default(),
             progress: Condition::default(),
             failed: Condition::default(),
+            commit_time: Histogram::default(),
+            commit_bytes: Histogram::default(),
         })
     }
 
@@ -180,12 +185,15 @@ impl Journal {
             let overhead_bytes = self.open_overhead_bytes.take();
             let length = commit.padded_len() as u64;
 
+            let began = self.env.clock.now();
             let file = self.files.make_room(&mut end, length).await?;
             let bytes = commit.finish(self.secret, end);
             file.file
                 .write(end.position, bytes)
                 .await
                 .trying_to("write", &file.path)?;
+            self.commit_time.observe_time(began, self.env.clock.now());
+            self.commit_bytes.observe(length);
 
             self.end.set(Mark {
                 position: end.position + length,
