@@ -13,7 +13,12 @@ use crate::error::{ErrorCode, Refusal};
 /// Stands for every user, every host, or every resource of a type.
 pub(super) const WILDCARD: &str = "*";
 /// For the name of a user, a resource or a client.
-pub(super) const NAME_BYTES_MAX: usize = 512;
+pub const NAME_BYTES_MAX: usize = 512;
+
+/// In Kafka's filters, the code that matches any type, pattern, operation or permission.
+pub const ANY_CODE: i8 = 1;
+/// In Kafka's filters, the type of pattern that asks for [`NameFilter::Covering`].
+pub const MATCH_CODE: i8 = 2;
 
 /// Part of the disk format, as are its parts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +97,10 @@ impl Acl {
         Ok(())
     }
 
+    pub(super) fn names_bytes(&self) -> usize {
+        self.name.len() + self.principal.0.len()
+    }
+
     /// Whether it applies to the resource of its type that has this name.
     pub fn covers(&self, name: &str) -> bool {
         match self.pattern_type {
@@ -102,6 +111,14 @@ impl Acl {
 }
 
 impl AclFilter {
+    /// No ACL has an empty name.
+    pub fn nothing() -> Self {
+        Self {
+            name: Some(NameFilter::Exactly("".into())),
+            ..Self::default()
+        }
+    }
+
     pub fn matches(&self, acl: &Acl) -> bool {
         fn fits<T: PartialEq>(wanted: &Option<T>, part: &T) -> bool {
             wanted.as_ref().is_none_or(|wanted| wanted == part)

@@ -3,25 +3,28 @@
 //! They are filed by user, host and name. What is left of each is one bit, so a check gathers
 //! every operation at once.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::acl::WILDCARD;
 use super::{
-    Acl, AclFilter, Caller, Host, Identity, Operation, Operations, PatternType, Permission,
-    Principal, Resource, ResourceType,
+    Acl, AclFilter, Caller, Host, Identity, NameFilter, Operation, Operations, PatternType,
+    Permission, Principal, Resource, ResourceType,
 };
 use crate::error::{ErrorCode, Refusal};
 
 pub const ACLS_MAX: usize = 50_000;
+/// For the names of users and resources in all ACLs together.
+pub const ACL_NAMES_BYTES_MAX: usize = 4 << 20;
 
 /// A clone shares each user's part until that changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acls {
     by_user: FxHashMap<Arc<str>, Arc<FxHashMap<Host, Patterns>>>,
     count: usize,
+    names_bytes: usize,
 }
 
 /// The ACLs of one user at one host.
@@ -29,8 +32,8 @@ pub struct Acls {
 struct Patterns {
     literal: Names,
     prefixed: Names,
-    /// Of the keys of `prefixed`, in bytes: the only prefixes of a name worth looking up.
-    prefix_lengths: BTreeSet<usize>,
+    /// How many prefixed ACLs there are of each length: no other prefix is worth looking up.
+    prefix_lengths: BTreeMap<usize, usize>,
 }
 
 /// For each name, a ruling by type of resource.
@@ -50,7 +53,7 @@ impl Acls {
         }
         let ((resource_type, name), mut sum) = (resource.key(), Ruling::default());
         for patterns in self.patterns_of(caller) {
-            let lengths = patterns.prefix_lengths.iter();
+            let lengths = patterns.prefix_lengths.keys();
             let prefixes = lengths
                 .take_while(|&&length| length <= name.len())
                 .filter_map(|&length| patterns.prefixed.get(name.get(..length)?));
@@ -97,13 +100,14 @@ impl Acls {
 
     /// The ACLs that pass the filter, in order.
     pub fn matching(&self, filter: &AclFilter) -> Vec<Acl> {
-        let mut found = Vec::new();
-        let users = self.by_user.iter();
-        for (user, by_host) in
-            users.filter(|(user, _)| filter.principal.as_ref().is_none_or(|it| it.0 == **user))
-        {
+        let (mut found, user) = (Vec::new(), filter.principal.as_ref().map(|it| &it.0));
+        let name = match &filter.name {
+            Some(NameFilter::Exactly(name)) => Some(name),
+            _ => None,
+        };
+        for (user, by_host) in one_or_all(&self.by_user, user) {
             for (&host, patterns) in by_host.iter() {
-                let acls = patterns.acls(user, host);
+                let acls = patterns.acls(user, host, name);
                 found.extend(acls.filter(|acl| filter.matches(acl)));
             }
         }
@@ -117,9 +121,10 @@ impl Acls {
         if self.contains(acl) {
             return Ok(());
         }
-        if self.count >= ACLS_MAX {
+        if self.count >= ACLS_MAX || self.names_bytes + acl.names_bytes() > ACL_NAMES_BYTES_MAX {
             let cause = format!(
-                "a cluster may have at most {ACLS_MAX} ACLs: remove some, or grant by prefix"
+                "a cluster may have at most {ACLS_MAX} ACLs, with {} MiB of names: remove some, or grant by prefix",
+                ACL_NAMES_BYTES_MAX >> 20
             );
             return Err(Refusal::new(ErrorCode::PolicyViolation, cause));
         }
@@ -129,29 +134,44 @@ impl Acls {
         let operations = rulings.or_default()[acl.resource_type.index()].side(acl.permission);
         *operations = *operations | Operations::of(&[acl.operation]);
         if acl.pattern_type == PatternType::Prefixed {
-            patterns.prefix_lengths.insert(acl.name.len());
+            *patterns.prefix_lengths.entry(acl.name.len()).or_default() += 1;
         }
         self.count += 1;
+        self.names_bytes += acl.names_bytes();
         Ok(())
     }
 
     /// Returns what it removed.
     pub fn remove(&mut self, filter: &AclFilter) -> Vec<Acl> {
         let removed = self.matching(filter);
-        let users: BTreeSet<_> = removed.iter().map(|acl| &acl.principal).collect();
-        // Filing the rest anew leaves nothing empty behind.
-        for user in users {
-            let former = self.by_user.remove(&user.0).expect("it had an ACL");
-            for (&host, patterns) in former.iter() {
-                for acl in patterns.acls(&user.0, host) {
-                    self.count -= 1;
-                    if !filter.matches(&acl) {
-                        self.add(&acl).expect("it was accepted before");
-                    }
-                }
-            }
-        }
+        removed.iter().for_each(|acl| self.take_out(acl));
         removed
+    }
+
+    /// Takes out an ACL that is there, and leaves nothing empty behind.
+    fn take_out(&mut self, acl: &Acl) {
+        let by_host = Arc::make_mut(self.by_user.get_mut(&acl.principal.0).expect("filed"));
+        let patterns = by_host.get_mut(&acl.host).expect("filed");
+        let names = patterns.names_mut(acl.pattern_type);
+        let rulings = names.get_mut(&acl.name).expect("filed");
+        let operations = rulings[acl.resource_type.index()].side(acl.permission);
+        *operations = operations.without(Operations::of(&[acl.operation]));
+        if rulings.iter().all(|it| *it == Ruling::default()) {
+            names.remove(&acl.name);
+        }
+        if acl.pattern_type == PatternType::Prefixed
+            && let Some(count @ 2..) = patterns.prefix_lengths.remove(&acl.name.len())
+        {
+            patterns.prefix_lengths.insert(acl.name.len(), count - 1);
+        }
+        if patterns.literal.is_empty() && patterns.prefixed.is_empty() {
+            by_host.remove(&acl.host);
+        }
+        if by_host.is_empty() {
+            self.by_user.remove(&acl.principal.0);
+        }
+        self.count -= 1;
+        self.names_bytes -= acl.names_bytes();
     }
 
     fn contains(&self, acl: &Acl) -> bool {
@@ -177,11 +197,17 @@ impl Patterns {
         }
     }
 
-    fn acls(&self, user: &Arc<str>, host: Host) -> impl Iterator<Item = Acl> {
+    /// With a `name`, only those that are written with it.
+    fn acls(
+        &self,
+        user: &Arc<str>,
+        host: Host,
+        name: Option<&Arc<str>>,
+    ) -> impl Iterator<Item = Acl> {
         let names = PatternType::EVERY
             .into_iter()
             .flat_map(move |pattern_type| {
-                let names = self.names(pattern_type).iter();
+                let names = one_or_all(self.names(pattern_type), name);
                 names.map(move |(name, rulings)| (pattern_type, name, rulings))
             });
         names.flat_map(move |(pattern_type, name, rulings)| {
@@ -200,6 +226,15 @@ impl Patterns {
             })
         })
     }
+}
+
+/// The entry for `key`, or without one every entry.
+fn one_or_all<'a, V>(
+    map: &'a FxHashMap<Arc<str>, V>,
+    key: Option<&Arc<str>>,
+) -> impl Iterator<Item = (&'a Arc<str>, &'a V)> + use<'a, V> {
+    let all = key.is_none().then(|| map.iter()).into_iter().flatten();
+    all.chain(key.and_then(|key| map.get_key_value(key)))
 }
 
 impl Ruling {

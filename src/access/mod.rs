@@ -5,9 +5,16 @@
 mod acl;
 mod acls;
 mod caller;
+mod quotas;
 mod rights;
+#[cfg(test)]
+mod tests;
 
-pub use acl::{Acl, AclFilter, Host, NameFilter, PatternType, Permission, Principal};
-pub use acls::{ACLS_MAX, Acls};
+pub use acl::{
+    ANY_CODE, Acl, AclFilter, Host, MATCH_CODE, NAME_BYTES_MAX, NameFilter, PatternType,
+    Permission, Principal,
+};
+pub use acls::{ACL_NAMES_BYTES_MAX, ACLS_MAX, Acls};
 pub use caller::{Caller, Identity};
+pub use quotas::{Allowance, Direction, Entity, Party, QUOTAS_MAX, QuotaChange, Quotas, Rates};
 pub use rights::{CLUSTER_NAME, Operation, Operations, Resource, ResourceType};

@@ -98,9 +98,10 @@ impl Broker {
         self: &Rc<Self>,
         caller: &Caller,
         group: Name,
-        beat: ConsumerHeartbeat,
+        mut beat: ConsumerHeartbeat,
     ) -> Result<ConsumerReply, Refusal> {
         self.authorize(caller, Operation::Read, Resource::Group(&group))?;
+        beat.user = (!caller.is_above_acls()).then(|| caller.clone());
         for topic in beat.topics.iter().flatten() {
             self.authorize(caller, Operation::Describe, Resource::Topic(topic))?;
         }

@@ -23,7 +23,9 @@ mod partitions;
 mod produce;
 mod replicas;
 mod routing;
+mod rules;
 pub(crate) mod seat;
+mod throttle;
 mod transaction_errands;
 pub(crate) mod transaction_seat;
 mod transactions;
@@ -44,6 +46,7 @@ pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use moves::Reassignment;
 pub use produce::{Acks, Appended, Produce};
+pub use throttle::{Ledger, Throttle};
 pub use users::accept_credential;
 
 pub use crate::access::{Caller, Operation, Resource};
@@ -94,6 +97,8 @@ pub struct Broker {
     catalog: RefCell<Arc<Catalog>>,
     /// Shared by all shards, and never touched by a produce or a fetch.
     directory: Arc<RwLock<Directory>>,
+    /// Shared by all shards.
+    ledger: Arc<Ledger>,
     replicas: replicas::Replicas,
     partitions: partitions::Partitions,
     seats: seat::Seats,
@@ -114,6 +119,7 @@ impl Broker {
         shard: usize,
         mailboxes: Arc<[Mailbox]>,
         directory: Arc<RwLock<Directory>>,
+        ledger: Arc<Ledger>,
         store: Rc<Store>,
     ) -> Rc<Self> {
         let broker = Rc::new(Self {
@@ -126,6 +132,7 @@ impl Broker {
             host: Host::start(store),
             catalog: RefCell::default(),
             directory,
+            ledger,
             replicas: Default::default(),
             partitions: Default::default(),
             seats: Default::default(),

@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
 
+mod acl;
 mod bench;
 mod cluster;
 mod config_file;
@@ -15,6 +16,7 @@ mod log;
 mod logging;
 mod output;
 mod produce;
+mod quota;
 mod security_flags;
 mod serve;
 mod top;
@@ -52,6 +54,10 @@ enum Command {
     Group(group::Args),
     /// Show the cluster, and drain and remove its brokers
     Cluster(cluster::Args),
+    /// Allow and deny users the use of topics, groups and the cluster
+    Acl(acl::Args),
+    /// Limit how fast users and clients produce and consume
+    Quota(quota::Args),
     /// Verify, dump and salvage a stopped broker's data
     Log(log::Args),
     /// Create, list and delete users, and change their passwords
@@ -75,6 +81,8 @@ impl Command {
             Self::Topic(args) => topic::run(args),
             Self::Group(args) => group::run(args),
             Self::Cluster(args) => cluster::run(args),
+            Self::Acl(args) => acl::run(args),
+            Self::Quota(args) => quota::run(args),
             Self::Log(args) => log::run(args),
             Self::User(args) => user::run(args),
             Self::Top(args) => top::run(args),

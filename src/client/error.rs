@@ -97,12 +97,23 @@ pub fn check(code: i16) -> Result<()> {
 }
 
 /// As [`check`], with the broker's own message if it sent one, or else naming `subject`.
-pub(super) fn explain(code: i16, message: Option<&StrBytes>, subject: impl Display) -> Result<()> {
+pub(crate) fn explain(code: i16, message: Option<&StrBytes>, subject: impl Display) -> Result<()> {
     let Some(code) = ErrorCode::try_from_code(code) else {
         return Ok(());
     };
     let message = match (message.filter(|message| !message.is_empty()), code) {
         (_, ErrorCode::UnknownTopicOrPartition) => format!("{subject} does not exist"),
+        (
+            _,
+            ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::TransactionalIdAuthorizationFailed,
+        ) => {
+            let cause = message
+                .filter(|it| !it.is_empty())
+                .map_or("not authorized", |it| it);
+            format!("{subject}: {cause}; an administrator can grant that with `leat acl allow`")
+        }
         (Some(message), _) => message.to_string(),
         (None, _) => format!("the broker answered {code} for {subject}"),
     };

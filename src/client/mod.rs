@@ -62,6 +62,8 @@ use tokio::task::AbortHandle;
 
 pub use self::admin::{NewTopic, Setting};
 pub use self::consumer::{Batch, Consumer, ConsumerOptions, OutOfRange, Seek};
+#[cfg(feature = "cli")]
+pub(crate) use self::error::explain;
 pub use self::error::{Error, Result, check};
 pub use self::group::{
     GroupConsumer, GroupDescription, GroupMember, GroupOptions, GroupProtocol, GroupSummary,

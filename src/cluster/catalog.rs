@@ -11,7 +11,7 @@ use super::{
     CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster,
     TOPIC_PARTITIONS_MAX, Topic, TopicSettings, UserChange, Users, check_topic_name,
 };
-use crate::access::{Acl, AclFilter, Acls};
+use crate::access::{Acl, AclFilter, Acls, QuotaChange, Quotas};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
 
@@ -54,6 +54,7 @@ pub enum Command {
     CreateAcl(Acl),
     DeleteAcls(AclFilter),
     User(UserChange),
+    AlterQuota(QuotaChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,6 +81,7 @@ pub struct Catalog {
     pub(super) roster: Roster,
     pub(super) acls: Arc<Acls>,
     pub(super) users: Arc<Users>,
+    pub(super) quotas: Arc<Quotas>,
     by_name: BTreeMap<Arc<str>, Arc<Topic>>,
     by_id: BTreeMap<Uuid, Arc<Topic>>,
     /// Kafka lets no two names differ only in `.` against `_`, which its metrics conflate.
@@ -112,6 +114,10 @@ impl Catalog {
 
     pub fn acls(&self) -> &Acls {
         &self.acls
+    }
+
+    pub fn quotas(&self) -> &Arc<Quotas> {
+        &self.quotas
     }
 
     /// Like [`Roster::placement`], with Kafka's error for a miss.
@@ -206,6 +212,11 @@ impl Catalog {
             Command::CreateAcl(acl) => {
                 return Arc::make_mut(&mut self.acls)
                     .add(&acl)
+                    .map(|()| Outcome::Done);
+            }
+            Command::AlterQuota(change) => {
+                return Arc::make_mut(&mut self.quotas)
+                    .apply(change)
                     .map(|()| Outcome::Done);
             }
             Command::DeleteAcls(filter) => {

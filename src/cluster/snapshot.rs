@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::Counters;
 use super::{Catalog, Roster, Topic, Users};
-use crate::access::{Acl, AclFilter};
+use crate::access::{Acl, AclFilter, Quotas};
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -20,6 +20,7 @@ struct Snapshot {
 enum Section {
     Acls(Vec<Acl>),
     Users(Arc<Users>),
+    Quotas(Arc<Quotas>),
 }
 
 impl Catalog {
@@ -32,6 +33,7 @@ impl Catalog {
         let sections = vec![
             Section::Acls(self.acls.matching(&AclFilter::default())),
             Section::Users(self.users.clone()),
+            Section::Quotas(self.quotas.clone()),
         ];
         postcard::to_stdvec(&(snapshot, sections)).expect("writing to memory")
     }
@@ -49,6 +51,7 @@ impl Catalog {
         }
         for section in sections {
             match section {
+                Section::Quotas(quotas) => catalog.quotas = quotas,
                 Section::Acls(acls) => {
                     for acl in &acls {
                         let added = Arc::make_mut(&mut catalog.acls).add(acl);

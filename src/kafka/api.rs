@@ -26,6 +26,8 @@ pub(super) static APIS: &[Api] = &[
     Api::of::<DescribeAclsRequest>(),
     Api::of::<CreateAclsRequest>(),
     Api::of::<DeleteAclsRequest>(),
+    Api::of::<DescribeClientQuotasRequest>(),
+    Api::of::<AlterClientQuotasRequest>(),
     describe_configs::API,
     Api::of::<AlterConfigsRequest>(),
     Api::of::<DescribeLogDirsRequest>(),

@@ -18,6 +18,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::sasl::Conversation;
 use super::{Close, Session, frame_bytes_max};
+use crate::access::Direction;
 use crate::broker::{Admission, Broker, Caller, Memory, Origin};
 use crate::link::{BUFFER_BYTES, Frame, Inbound, Link, Outbound};
 use crate::runtime::Condition;
@@ -85,6 +86,9 @@ async fn read_requests(
     login: Option<(&Admission, Origin)>,
 ) -> io::Result<Infallible> {
     loop {
+        if session.throttle.is_in_force() {
+            inbound.await_quota(&session.throttle, direction_of).await?;
+        }
         let frame = inbound.frame(frame_bytes_max).await?;
         let is = |api: ApiKey| frame.bytes.starts_with(&(api as i16).to_be_bytes());
         if is(ApiKey::Produce) {
@@ -115,6 +119,14 @@ async fn read_requests(
         } else {
             answer_alone(session, pipeline, inbound, outbound, frame).await?;
         }
+    }
+}
+
+fn direction_of(api_key: i16) -> Option<Direction> {
+    match ApiKey::try_from(api_key) {
+        Ok(ApiKey::Produce) => Some(Direction::Produce),
+        Ok(ApiKey::Fetch) => Some(Direction::Consume),
+        _ => None,
     }
 }
 

@@ -11,6 +11,7 @@ use super::api::{Api, CONTROL_FRAME_BYTES_MAX};
 use super::codec::{Call, Close, FetchRequest, Writer};
 use super::fetch_session::FetchSession;
 use super::translate::{isolation, resolve};
+use crate::access::Direction;
 use crate::broker::{FetchLimits, Fetched, Isolation, Read, Target, on_accepted};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
@@ -30,7 +31,11 @@ type Row = (usize, Result<Fetched, Refusal>);
 
 async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Close> {
     let request = FetchRequest::decode(call)?;
-    let max_bytes = request.max_bytes.clamp(0, REPLY_BYTES_MAX);
+    let quota_bytes = connection
+        .throttle
+        .fetch_bytes_max()
+        .min(REPLY_BYTES_MAX as usize);
+    let max_bytes = request.max_bytes.clamp(0, quota_bytes as i32);
     let limits = FetchLimits {
         min_bytes: request.min_bytes.clamp(0, max_bytes.max(1)) as usize,
         max_bytes: max_bytes as usize,
@@ -44,7 +49,7 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
     let (mut session, lease) = match FetchSession::resume_within(budget, current, request) {
         Ok(resumed) => resumed,
         Err(error) => {
-            let mut reply = start_reply(call, error.code(), 0, 0);
+            let mut reply = start_reply(call, 0, error.code(), 0, 0);
             reply.length(Some(0));
             reply.end();
             return Ok(reply.finish());
@@ -52,8 +57,10 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
     };
 
     let results = read(connection, &session, limits, isolation(read_committed)).await;
+    let batches = results.iter().flatten().flat_map(|it| &it.batches);
+    let throttle_ms = connection.charge(Direction::Consume, batches.map(Bytes::len).sum());
     let rows = news(&mut session, results);
-    let mut reply = start_reply(call, 0, session.id, rows.len());
+    let mut reply = start_reply(call, throttle_ms, 0, session.id, rows.len());
     write_topics(&mut reply, &session, rows, read_committed);
     reply.end();
     connection
@@ -116,8 +123,14 @@ fn bounds(fetched: &Fetched) -> [Offset; 3] {
     ]
 }
 
-fn start_reply(call: &Call, error_code: i16, session_id: i32, partitions: usize) -> Writer {
-    let (mut reply, throttle_ms) = (call.reply_to().writer(64 + 48 * partitions), 0);
+fn start_reply(
+    call: &Call,
+    throttle_ms: i32,
+    error_code: i16,
+    session_id: i32,
+    partitions: usize,
+) -> Writer {
+    let mut reply = call.reply_to().writer(64 + 48 * partitions);
     reply.i32(throttle_ms);
     if call.version >= 7 {
         reply.i16(error_code);

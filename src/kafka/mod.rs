@@ -27,6 +27,7 @@ pub mod monitor;
 mod offset_for_leader_epoch;
 pub mod private;
 mod produce;
+mod quotas;
 mod reassignments;
 mod sasl;
 mod session;

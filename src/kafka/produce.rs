@@ -10,6 +10,7 @@ use super::Session;
 use super::api::Api;
 use super::codec::{Call, Close, ProduceRequest, Writer};
 use super::translate::resolve;
+use crate::access::Direction;
 use crate::broker::{Acks, Appended, Enrolment};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{Compression, Header};
@@ -45,6 +46,7 @@ pub(super) fn submit(
     }
     let numbers: SmallVec<[i32; 4]> = partitions.iter().map(|(number, _)| *number).collect();
     let request_bytes = partitions.iter().map(|(_, batch)| batch.len()).sum();
+    let throttle_ms = session.charge(Direction::Produce, request_bytes);
 
     let (broker, access, mut partitions) =
         (&session.broker, session.access(), partitions.into_iter());
@@ -113,7 +115,6 @@ pub(super) fn submit(
             }
             reply.end();
         }
-        let throttle_ms = 0;
         reply.i32(throttle_ms);
         reply.end();
         Ok(reply.finish())

@@ -11,13 +11,15 @@ use super::codec::{Call, Close, Reader};
 use super::fetch_session::FetchSession;
 use super::private::PrivateApi;
 use super::{api_versions, produce};
-use crate::broker::{Access, Broker, Caller};
+use crate::access::Direction;
+use crate::broker::{Access, Broker, Caller, Throttle};
 use crate::runtime::Lease;
 
 /// Frames come without their length prefix. Replies have theirs, and are slices to send in order.
 pub struct Session {
     pub(super) broker: Rc<Broker>,
     pub(super) caller: Caller,
+    pub(super) throttle: Throttle,
     /// Taken out while a fetch is being answered.
     pub(super) fetch_session: Cell<Option<(FetchSession, Lease)>>,
 }
@@ -25,6 +27,7 @@ pub struct Session {
 impl Session {
     pub fn new(broker: Rc<Broker>, caller: Caller) -> Self {
         Self {
+            throttle: Throttle::new(broker.clone(), &caller),
             broker,
             caller,
             fetch_session: Cell::new(None),
@@ -35,6 +38,12 @@ impl Session {
         self.broker.access(&self.caller)
     }
 
+    /// Counts records against the client's quota, and gives the reply's `throttle_time_ms`.
+    pub(super) fn charge(&self, direction: Direction, bytes: usize) -> i32 {
+        let pause = self.throttle.charge(direction, bytes);
+        pause.as_millis().try_into().unwrap_or(i32::MAX)
+    }
+
     /// Submits a Produce request before returning, so that the next one may follow at once and
     /// share its commit. An empty reply means that none is to be sent.
     pub fn produce(
@@ -42,7 +51,7 @@ impl Session {
         frame: Bytes,
         lease: Lease,
     ) -> Result<impl Future<Output = Result<Vec<Bytes>, Close>> + use<>, Close> {
-        let call = Call::parse(&frame)?;
+        let call = self.parse(&frame)?;
         self.check_version(&call, &produce::API)?;
         produce::submit(&call, self, Some(lease))
     }
@@ -52,7 +61,7 @@ impl Session {
         if let Some(api) = PrivateApi::find(Reader::new(&frame).i16()?) {
             return (api.serve)(frame, self).await;
         }
-        let call = Call::parse(&frame)?;
+        let call = self.parse(&frame)?;
         let api = Api::find(call.key as i16)
             .ok_or_else(|| Close::new(format!("{:?} is not served", call.key)))?;
         if call.key == ApiKey::ApiVersions && !api.served.contains(&call.version) {
@@ -60,6 +69,14 @@ impl Session {
         }
         self.check_version(&call, api)?;
         (api.serve)(&call, self).await
+    }
+
+    fn parse<'a>(&self, frame: &'a Bytes) -> Result<Call<'a>, Close> {
+        let call = Call::parse(frame)?;
+        if self.throttle.is_in_force() {
+            self.throttle.identify(&call.client_id());
+        }
+        Ok(call)
     }
 
     fn check_version(&self, call: &Call, api: &Api) -> Result<(), Close> {

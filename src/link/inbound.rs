@@ -3,13 +3,15 @@
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{Fuse, FusedFuture, LocalBoxFuture, select};
+use futures::future::{Either, Fuse, FusedFuture, LocalBoxFuture, select};
 
 use super::patience::{GRACE, SILENCE_MAX, Transfer, hogging};
-use crate::broker::Broker;
+use crate::access::Direction;
+use crate::broker::{Broker, Throttle};
 use crate::runtime::{Lease, Socket};
 
 /// Each connection's own buffer. Frames that fit are read into it, several at a time.
@@ -17,6 +19,8 @@ pub const BUFFER_BYTES: usize = 8 << 10;
 /// What handling a request takes, beyond its bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
 const LENGTH_BYTES: usize = 4;
+/// A producer that asks for no acknowledgements may hang up while its last requests are held back.
+const THROTTLED_LINGER: Duration = Duration::from_secs(30);
 
 /// Keep the lease for as long as anything holds on to the bytes.
 pub struct Frame {
@@ -131,6 +135,28 @@ impl Inbound {
         self.socket.check_open()?;
         let bytes = self.take(length);
         Ok(Frame { bytes, lease })
+    }
+
+    /// Leaves the next frame unread while its client is over the quota that `direction_of` gives
+    /// for the frame's first two bytes. So a throttled client holds no memory.
+    pub async fn await_quota(
+        &mut self,
+        throttle: &Throttle,
+        direction_of: fn(i16) -> Option<Direction>,
+    ) -> io::Result<()> {
+        let [.., high, low] = self.peek::<{ LENGTH_BYTES + 2 }>().await?;
+        let Some(direction) = direction_of(i16::from_be_bytes([high, low])) else {
+            return Ok(());
+        };
+        let broker = self.broker.clone();
+        let gone = async {
+            self.closed().await;
+            broker.clock().sleep(THROTTLED_LINGER).await;
+        };
+        match select(pin!(throttle.wait(direction)), pin!(gone)).await {
+            Either::Left(_) => Ok(()),
+            Either::Right(_) => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
     }
 
     /// Yields when the request that holds `lease` is no longer worth waiting for: its client has

@@ -21,6 +21,7 @@ pub(super) mod kind {
     pub const PING: u16 = 7;
     pub const SUBSCRIBE_COMMITTED: u16 = 0x10;
     pub const PRODUCE_IN_TRANSACTION: u16 = 0x11;
+    pub const IDENTIFY: u16 = 0x20;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub enum Request {
         transactional_id: String,
         appends: Vec<Append>,
     },
+    /// Names the program, for quotas.
+    Identify { client_id: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,6 +102,9 @@ impl Request {
                 out.fields.put_u32(*id);
                 out.put_bytes(slice::from_ref(request));
             }),
+            Self::Identify { client_id } => {
+                out.frame(kind::IDENTIFY, |out| out.put_string(client_id))
+            }
             Self::Ping { id } => out.frame(kind::PING, |out| out.fields.put_u32(*id)),
         }
     }
@@ -136,6 +142,9 @@ impl Request {
                 },
                 kind::PING => Self::Ping {
                     id: body.try_get_u32()?,
+                },
+                kind::IDENTIFY => Self::Identify {
+                    client_id: get_string(body)?,
                 },
                 unknown => return Err(Malformed::UnknownKind(unknown)),
             })

@@ -74,6 +74,7 @@ fn any_request() -> impl Strategy<Value = Request> {
         any::<u32>().prop_map(|bytes| Request::Credit { bytes }),
         (id(), any_bytes()).prop_map(|(id, request)| Request::Group { id, request }),
         id().prop_map(|id| Request::Ping { id }),
+        ".{0,9}".prop_map(|client_id| Request::Identify { client_id }),
     ]
 }
 
@@ -328,6 +329,8 @@ fn the_specifications_frames_match_the_code() {
     let response = Bytes::from_static(b"\0\0\0\x07\0\0");
     check_vector("GroupReply", Reply::Group { id: 4, response });
 
+    let client_id = "app".into();
+    check_vector("Identify", Request::Identify { client_id });
     check_vector("Ping", Request::Ping { id: 5 });
     check_vector("Pong", Reply::Pong { id: 5 });
     check_vector(

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use uuid::Uuid;
 
 use super::{Event, Resources, ServeError};
-use crate::broker::{Broker, Memory, Options};
+use crate::broker::{Broker, Ledger, Memory, Options};
 use crate::cluster::Directory;
 use crate::peer;
 use crate::runtime::{Mailbox, Shard, from_any_shard, mailbox, spawn_shard};
@@ -25,6 +25,7 @@ struct Plan {
     lock: Arc<File>,
     mailboxes: Arc<[Mailbox]>,
     directory: Arc<RwLock<Directory>>,
+    ledger: Arc<Ledger>,
     events: mpsc::Sender<Event>,
 }
 
@@ -54,6 +55,7 @@ impl Shards {
             lock: Arc::new(lock),
             mailboxes: mailboxes.into(),
             directory: Arc::default(),
+            ledger: Arc::default(),
             events: events.clone(),
         };
         let (report, reports) = mpsc::channel();
@@ -147,6 +149,7 @@ impl Plan {
             index,
             self.mailboxes,
             self.directory,
+            self.ledger,
             store.clone(),
         );
         broker.spawn(async move {

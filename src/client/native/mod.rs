@@ -52,6 +52,10 @@ impl Connection {
         if let Some(credentials) = &options.security.credentials {
             credentials.log_in(&mut connection, address).await?;
         }
+        if welcome.version >= 2 {
+            let client_id = options.client_id.clone();
+            connection.send(&Request::Identify { client_id });
+        }
         Ok(connection)
     }
 

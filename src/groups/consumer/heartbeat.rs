@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::compile_pattern;
 use super::{AWAY_EPOCH, ConsumerChange, ConsumerGroup, ConsumerProfile, Holding, Member};
+use crate::access;
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::offsets::exists;
@@ -26,6 +27,8 @@ pub struct ConsumerHeartbeat {
     /// A joining member without an id is given one.
     pub caller: Caller,
     pub client: Client,
+    /// Whose rights limit what `pattern` matches, if anyone's.
+    pub user: Option<access::Caller>,
     pub rack_id: Option<Name>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<Name>>,
@@ -157,8 +160,15 @@ impl ConsumerGroup {
             None
         };
         let old = self.members.get(replaces.as_ref().unwrap_or(id));
-        if let Some(profile) = beat.updated(old.map(|old| &old.profile)) {
-            self.check_room(step, old, &profile)?;
+        let profile = beat.updated(old.map(|old| &old.profile));
+        if let Some(profile) = &profile {
+            self.check_room(step, old, profile)?;
+        }
+        let newest = profile.as_ref().or(old.map(|old| &old.profile));
+        if newest.is_some_and(|it| !it.subscription.pattern.is_empty()) {
+            self.note_user(id, beat.user.take());
+        }
+        if let Some(profile) = profile {
             self.enrol(step, id, replaces.as_ref(), profile);
         }
         self.follow_catalog(step);

@@ -9,6 +9,7 @@
 
 mod guests;
 mod heartbeat;
+mod sight;
 mod target;
 mod views;
 
@@ -105,6 +106,8 @@ pub(super) struct ConsumerGroup {
     held: FxHashMap<TopicPartition, u32>,
     bytes: usize,
     // The rest is not durable.
+    /// For the members that subscribe by pattern.
+    sights: sight::Sights,
     /// The catalog that the targets were last checked against.
     catalog_version: Option<u64>,
     /// Until then more changes are likely, and members are asked to call often.

@@ -68,19 +68,21 @@ impl Subscription {
 impl ConsumerGroup {
     fn demand(&self, catalog: &Catalog) -> Demand {
         let mut demand = Demand::default();
-        let mut indexes = BTreeMap::<&Subscription, usize>::new();
+        let mut indexes = BTreeMap::new();
         let mut matches = BTreeMap::<&str, Vec<Uuid>>::new();
         // A static member keeps its place in this order, and so its range, when its id changes.
         let mut members: Vec<_> = self.members.iter().collect();
         members.sort_by_key(|&(id, member)| member.profile.instance_id.as_ref().unwrap_or(id));
         for (id, member) in members {
             let subscription = &member.profile.subscription;
-            let index = *indexes.entry(subscription).or_insert_with(|| {
+            let sight = self.sight(id, subscription);
+            let index = *indexes.entry((subscription, sight)).or_insert_with(|| {
                 let matched = matches.entry(&subscription.pattern);
                 let matched = matched.or_insert_with(|| matching(catalog, &subscription.pattern));
+                let visible = self.visible(sight, catalog, matched);
                 demand
                     .subscriptions
-                    .push(subscription.resolve(catalog, matched));
+                    .push(subscription.resolve(catalog, &visible));
                 demand.subscriptions.len() - 1
             });
             demand.members.push((id.clone(), index));
@@ -93,11 +95,18 @@ impl ConsumerGroup {
         demand
     }
 
-    /// Begins a new epoch if subscribed topics have come, gone or grown.
+    /// Begins a new epoch if subscribed topics have come, gone or grown, or if a member has
+    /// lost sight of one that it was given.
     pub fn follow_catalog(&mut self, step: &mut Step) {
         if self.catalog_version != Some(step.catalog_version) {
             self.catalog_version = Some(step.catalog_version);
-            if self.demand(step.catalog).topics != self.state.topics {
+            let demand = self.demand(step.catalog);
+            let is_stray = |(id, index): &(Name, usize)| {
+                let mut target = self.members[id].target.iter();
+                self.sights.contains_key(id)
+                    && target.any(|at| !demand.subscriptions[*index].contains(&at.topic))
+            };
+            if demand.topics != self.state.topics || demand.members.iter().any(is_stray) {
                 self.retarget(step);
             }
         }

@@ -37,6 +37,7 @@ impl Handler for ConsumerGroupHeartbeatRequest {
             pattern: self.subscribed_topic_regex.as_ref().map(name),
             assignor: self.server_assignor.as_ref().map(name),
             owned,
+            ..ConsumerHeartbeat::default()
         };
         match session
             .broker

@@ -26,7 +26,8 @@ use self::outbox::Outbox;
 use self::subscriptions::Subscriptions;
 use super::request::kind;
 use super::{Ack, Append, Reply, Request, RequestId, Subscription};
-use crate::broker::{Broker, Caller};
+use crate::access::Direction;
+use crate::broker::{Broker, Caller, Throttle};
 use crate::error::{ErrorCode, Refusal};
 use crate::link::{Frame, Inbound, Link, Outbound, hogging};
 use crate::record::Isolation;
@@ -47,6 +48,7 @@ type Unanswered<T> = RefCell<FuturesUnordered<LocalBoxFuture<'static, T>>>;
 struct Connection<'a> {
     broker: &'a Rc<Broker>,
     caller: Caller,
+    throttle: Throttle,
     /// Each holds its request's memory until the batches are committed.
     produces: Unanswered<Ack>,
     group_requests: Unanswered<io::Result<Reply>>,
@@ -59,6 +61,7 @@ struct Connection<'a> {
 pub async fn serve(broker: &Rc<Broker>, link: &mut Link, caller: Caller) -> io::Error {
     let connection = Connection {
         broker,
+        throttle: Throttle::new(broker.clone(), &caller),
         caller,
         produces: Unanswered::default(),
         group_requests: Unanswered::default(),
@@ -87,10 +90,12 @@ impl Connection<'_> {
 
     async fn converse(&self, inbound: &mut Inbound) -> io::Result<Infallible> {
         let mut read = pin!(self.read_requests(inbound));
-        let mut push = pin!(
-            self.subscriptions
-                .push_all(self.broker, &self.caller, &self.outbox)
-        );
+        let mut push = pin!(self.subscriptions.push_all(
+            self.broker,
+            &self.caller,
+            &self.throttle,
+            &self.outbox
+        ));
         poll_fn(|context| {
             // Reading comes first, because what it starts wakes nobody until it has been polled.
             let _: Poll<Infallible> = read.as_mut().poll(context)?;
@@ -120,6 +125,9 @@ impl Connection<'_> {
             let room = pin!(self.room_for_a_request());
             if let Either::Right(_) = select(room, pin!(inbound.closed())).await {
                 return Err(ErrorKind::UnexpectedEof.into());
+            }
+            if self.throttle.is_in_force() {
+                inbound.await_quota(&self.throttle, direction_of).await?;
             }
             self.start(inbound.frame(frame_bytes_max).await?).await?;
         }
@@ -162,6 +170,7 @@ impl Connection<'_> {
             Request::SubscribeCommitted(new) => self.subscribe(&new, Isolation::ReadCommitted)?,
             Request::Unsubscribe(ids) => self.subscriptions.remove(&ids),
             Request::Credit { bytes } => self.subscriptions.grant(bytes),
+            Request::Identify { client_id } => self.throttle.identify(&client_id),
             Request::Ping { id } => self.outbox.add(&Reply::Pong { id }),
         }
         Ok(())
@@ -175,6 +184,8 @@ impl Connection<'_> {
         mut lease: Lease,
     ) {
         lease.resize(lease.amount() + appends.len() * APPEND_BYTES);
+        let bytes = appends.iter().map(|append| append.batch.len()).sum();
+        self.throttle.charge(Direction::Produce, bytes);
         let ack = operations::produce(self.broker, &self.caller, id, transactional_id, appends);
         self.produces
             .borrow()
@@ -212,9 +223,17 @@ impl Connection<'_> {
 fn frame_bytes_max(kind: i16) -> Option<usize> {
     match kind as u16 {
         kind::PRODUCE | kind::PRODUCE_IN_TRANSACTION => Some(PRODUCE_BYTES_MAX),
-        kind::RESOLVE..=kind::PING | kind::SUBSCRIBE_COMMITTED => Some(OTHER_FRAME_BYTES_MAX),
+        kind::RESOLVE..=kind::PING | kind::SUBSCRIBE_COMMITTED | kind::IDENTIFY => {
+            Some(OTHER_FRAME_BYTES_MAX)
+        }
         _ => None,
     }
+}
+
+/// Pushes have their own pauses.
+fn direction_of(kind: i16) -> Option<Direction> {
+    matches!(kind as u16, kind::PRODUCE | kind::PRODUCE_IN_TRANSACTION)
+        .then_some(Direction::Produce)
 }
 
 fn violation(cause: impl Display) -> io::Error {

@@ -11,7 +11,10 @@ use bytes::Bytes;
 use futures::future::{Either, select};
 
 use super::outbox::Outbox;
-use crate::broker::{Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, on_accepted};
+use crate::access::Direction;
+use crate::broker::{
+    Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, Throttle, on_accepted,
+};
 use crate::error::Refusal;
 use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
 use crate::record;
@@ -92,6 +95,7 @@ impl Subscriptions {
         &self,
         broker: &Rc<Broker>,
         caller: &Caller,
+        throttle: &Throttle,
         outbox: &Outbox,
     ) -> Infallible {
         // A fetch favours the reads that come first, so that place goes to each in turn.
@@ -99,11 +103,17 @@ impl Subscriptions {
         loop {
             let can_push = || self.credit_bytes.get() > 0 && !self.reads.borrow().is_empty();
             self.changed.until(can_push).await;
+            if !throttle.pause(Direction::Consume).is_zero() {
+                throttle.wait(Direction::Consume).await;
+                continue;
+            }
             self.is_outdated.set(false);
             let (ids, reads) = self.in_turn_from(first_id, &broker.access(caller));
             let limits = FetchLimits {
                 min_bytes: 1,
-                max_bytes: self.credit_bytes.get() as usize,
+                max_bytes: throttle
+                    .fetch_bytes_max()
+                    .min(self.credit_bytes.get() as usize),
                 max_wait: if reads.iter().all(Result::is_ok) {
                     Duration::MAX
                 } else {
@@ -117,6 +127,8 @@ impl Subscriptions {
             let Either::Right((results, _)) = select(pin!(outdated), pin!(fetch)).await else {
                 continue;
             };
+            let batches = results.iter().flatten().flat_map(|it| &it.batches);
+            throttle.charge(Direction::Consume, batches.map(Bytes::len).sum());
             let news = ids.into_iter().zip(results);
             let pushes = Vec::from_iter(news.filter_map(|(id, result)| self.advance(id, result)));
             if let Some(first) = pushes.first() {
