@@ -12,6 +12,7 @@ from brokers import JVM_QUICK_START, ROOT, Kafka, Leat
 from support.calls import Client
 from support.cluster import Cluster
 from support.groups import ClassicMember, Consumer, Outsider
+from support.registry import Registry
 
 
 class SmallLeat(Leat):
@@ -164,3 +165,9 @@ def member(admin):
 @pytest.fixture
 def consumer(admin):
     yield from member_maker(Consumer, admin)
+
+
+@pytest.fixture
+def registry(new_leat):
+    """The empty schema registry of a broker that the test may restart."""
+    return Registry(new_leat().start())

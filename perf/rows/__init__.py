@@ -1,6 +1,6 @@
 """The rows of the comparison, in the order in which they run and are shown."""
 
-from rows import cluster, latency, reading, scale, services, throughput, tools
+from rows import cluster, latency, reading, scale, schemas, services, throughput, tools
 from rows.row import Row
 
 ROWS: dict[str, Row] = {
@@ -24,6 +24,7 @@ ROWS: dict[str, Row] = {
     "commits": services.COMMITS,
     "settle": services.SETTLE,
     "compaction": services.COMPACTION,
+    "schemas": schemas.LOOK_UPS,
     "tools": tools.TOOLS,
     "tls": throughput.TLS,
 }

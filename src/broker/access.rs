@@ -74,11 +74,7 @@ pub struct Access<'a> {
 
 impl Broker {
     pub fn access<'a>(&self, caller: &'a Caller) -> Access<'a> {
-        Access {
-            caller,
-            catalog: self.catalog(),
-            latest: Cell::new(None),
-        }
+        Access::new(self.catalog(), caller)
     }
 
     pub fn authorize(
@@ -91,7 +87,15 @@ impl Broker {
     }
 }
 
-impl Access<'_> {
+impl<'caller> Access<'caller> {
+    pub(super) fn new(catalog: Arc<Catalog>, caller: &'caller Caller) -> Self {
+        Self {
+            caller,
+            catalog,
+            latest: Cell::new(None),
+        }
+    }
+
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }

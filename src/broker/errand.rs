@@ -49,6 +49,9 @@ errands! {
     Enrol(super::transaction_errands::Enrol),
     Conclude(super::transaction_errands::Conclude),
     MeasureLag(super::monitoring::MeasureLag),
+    SchemaEnd(super::schemas::AskEnd),
+    SchemaPiece(super::schemas::AskPiece),
+    SchemaWrite(super::schemas::Write),
 }
 
 impl Broker {

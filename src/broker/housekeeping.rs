@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 
 use super::partitions::Owned;
 use super::{Broker, Memory};
-use crate::cluster::{METADATA_GROUP, Topic, TopicSettings};
+use crate::cluster::{METADATA_GROUP, SCHEMA_GROUP, Topic, TopicSettings};
 use crate::partition::Partition;
 use crate::storage::{Compaction, GroupId, Retention};
 
@@ -103,6 +103,10 @@ impl Broker {
             self.clock().next_turn().await;
         }
         self.memory.recount_producers(producer_count);
+        if let Some((schemas, policy)) = self.schemas.to_compact() {
+            let is_due = policy.is_due(&schemas.replica.log, self.now_ms());
+            to_compact.extend(is_due.then_some(SCHEMA_GROUP));
+        }
         [to_expire, to_compact, to_recover]
     }
 
@@ -123,18 +127,28 @@ impl Broker {
         let memory_bytes = Memory::compaction_bytes(self.options.shard_memory_bytes);
         for group in groups {
             self.clock().next_turn().await;
-            let Some((topic, partition)) = self.in_service(group) else {
-                continue;
-            };
-            let Some(policy) = compaction(&topic.settings) else {
+            let Some((name, partition, policy)) = self.to_compact(group) else {
                 continue;
             };
             let log = &partition.replica.log;
             let outcome = self.store().compact(log, policy, memory_bytes).await;
             if let (Err(cause), Ok(())) = (outcome, log.check_open()) {
-                tracing::warn!("cannot compact {} (log {group}): {cause}", topic.name);
+                tracing::warn!("cannot compact {name} (log {group}): {cause}");
             }
         }
+    }
+
+    fn to_compact(&self, group: GroupId) -> Option<(String, Rc<Partition>, Compaction)> {
+        if group == SCHEMA_GROUP {
+            let (log, policy) = self.schemas.to_compact().filter(|_| !self.stopping.get())?;
+            return Some(("the schemas".into(), log, policy));
+        }
+        let (topic, partition) = self.in_service(group)?;
+        Some((
+            topic.name.to_string(),
+            partition,
+            compaction(&topic.settings)?,
+        ))
     }
 
     async fn recover_each(self: Rc<Self>, groups: Vec<GroupId>) {

@@ -24,6 +24,7 @@ mod produce;
 mod replicas;
 mod routing;
 mod rules;
+mod schemas;
 pub(crate) mod seat;
 mod throttle;
 mod transaction_errands;
@@ -46,6 +47,7 @@ pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use moves::Reassignment;
 pub use produce::{Acks, Appended, Produce};
+pub use schemas::{SchemaAccess, SchemaCache};
 pub use throttle::{Ledger, Throttle};
 pub use users::accept_credential;
 
@@ -103,6 +105,7 @@ pub struct Broker {
     partitions: partitions::Partitions,
     seats: seat::Seats,
     monitoring: monitoring::Monitoring,
+    schemas: schemas::Schemas,
     /// Only on the shard that owns the metadata group.
     control: OnceCell<control::Control>,
     /// From the moment that it is told to stop, while it still hands over what it leads.
@@ -136,6 +139,7 @@ impl Broker {
             replicas: Default::default(),
             partitions: Default::default(),
             seats: Default::default(),
+            schemas: Default::default(),
             control: OnceCell::new(),
             leaving: Cell::new(false),
             admissions: Default::default(),

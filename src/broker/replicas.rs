@@ -9,7 +9,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Broker;
-use crate::cluster::{COORDINATORS, Catalog, Claim, METADATA_GROUP, OWN_LOGS, Placement};
+use crate::cluster::{
+    COORDINATORS, Catalog, Claim, METADATA_GROUP, OWN_LOGS, Placement, SCHEMA_GROUP,
+};
 use crate::groups::Coordinator;
 use crate::replication::{Machine, Replica};
 use crate::storage::{GroupId, Log, ReplicaId, StorageError};
@@ -38,6 +40,7 @@ pub(super) struct Report {
 pub(super) fn own_log_contents(id: GroupId) -> &'static str {
     match id {
         _ if COORDINATORS.contains(&id.0) => "some consumer groups",
+        SCHEMA_GROUP => "the schemas",
         _ => "some transactions",
     }
 }
@@ -83,6 +86,7 @@ impl Broker {
             self.review_admissions();
         }
         self.forget_deleted_traffic(&catalog);
+        self.schemas.note_catalog(&catalog);
         let mut unwanted: BTreeSet<_> = self.replicas.borrow().keys().copied().collect();
         if before.cluster_id().is_none() {
             // Finish the deletions that a crash interrupted, and those decided in this one's absence.
@@ -125,6 +129,7 @@ impl Broker {
                 _ if COORDINATORS.contains(&id.0) => {
                     self.open_seat::<Coordinator>(log)?.replica.clone()
                 }
+                SCHEMA_GROUP => self.open_schema_log(log)?,
                 _ => self.open_transaction_log(log)?,
             })
         };
@@ -189,6 +194,9 @@ impl Broker {
         self.replicas.borrow_mut().remove(&group);
         self.partitions.borrow_mut().remove(&group);
         self.seats.borrow_mut().remove(&group);
+        if group == SCHEMA_GROUP {
+            self.schemas.release();
+        }
     }
 
     /// Has those who wait on a replica look at it again.

@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow};
 
 use crate::client::{Client, ClientOptions, Error, PERIODS, Profile, Protocol};
 
+pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
+
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Connection")]
 pub struct BrokerArgs {
@@ -55,17 +57,23 @@ pub fn read_profile(path: Option<&PathBuf>) -> Result<Profile> {
 }
 
 impl BrokerArgs {
+    /// The profile, with the broker that the flags name.
+    pub fn profile(&self) -> Result<Profile> {
+        let mut profile = read_profile(self.profile.as_ref())?;
+        profile.broker = self.broker.clone().or(profile.broker);
+        Ok(profile)
+    }
+
     /// The addresses to connect to, and how.
     pub fn resolve(&self, protocol: Protocol) -> Result<(String, ClientOptions)> {
-        let profile = read_profile(self.profile.as_ref())?;
-        let address = self.broker.clone().or(profile.broker);
+        let profile = self.profile()?;
         let options = ClientOptions {
             protocol,
             request_timeout: self.timeout,
             security: profile.security,
             ..ClientOptions::default()
         };
-        Ok((address.unwrap_or("127.0.0.1:9092".into()), options))
+        Ok((profile.broker.unwrap_or(DEFAULT_BROKER.into()), options))
     }
 
     /// Connects, and runs `command` to its end on this thread.

@@ -9,10 +9,24 @@ use anyhow::{Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::record::Record;
 
-pub fn write(out: &mut impl Write, topic: &str, partition: i32, record: &Record) -> io::Result<()> {
+/// Which of a record's key and value are JSON themselves, and so stand in the line unquoted.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Embedded {
+    pub key: bool,
+    pub value: bool,
+}
+
+pub fn write(
+    out: &mut impl Write,
+    topic: &str,
+    partition: i32,
+    record: &Record,
+    embedded: Embedded,
+) -> io::Result<()> {
     out.write_all(b"{\"topic\":")?;
     serde_json::to_writer(&mut *out, topic)?;
     for (name, number) in [
@@ -23,8 +37,15 @@ pub fn write(out: &mut impl Write, topic: &str, partition: i32, record: &Record)
         out.write_all(name.as_bytes())?;
         serde_json::to_writer(&mut *out, &number)?;
     }
-    write_field(out, ",\"key", record.key)?;
-    write_field(out, ",\"value", record.value)?;
+    for (opening, bytes, is_json) in [
+        (",\"key", record.key, embedded.key),
+        (",\"value", record.value, embedded.value),
+    ] {
+        match bytes.filter(|_| is_json) {
+            Some(json) => out.write_all(&[opening.as_bytes(), b"\":", json].concat())?,
+            None => write_field(out, opening, bytes)?,
+        }
+    }
     out.write_all(b",\"headers\":[")?;
     for (index, header) in record.headers.iter().enumerate() {
         let opening = if index == 0 { "{\"name" } else { ",{\"name" };
@@ -61,13 +82,26 @@ pub struct Parsed<'a> {
     pub partition: Option<i32>,
 }
 
-pub fn parse(line: &[u8]) -> Result<Parsed<'_>> {
+pub fn parse(line: &[u8], embedded: Embedded) -> Result<Parsed<'_>> {
+    match (embedded.key, embedded.value) {
+        (false, false) => parse_as::<Text, Text>(line),
+        (false, true) => parse_as::<Text, &RawValue>(line),
+        (true, false) => parse_as::<&RawValue, Text>(line),
+        (true, true) => parse_as::<&RawValue, &RawValue>(line),
+    }
+}
+
+fn parse_as<'a, K, V>(line: &'a [u8]) -> Result<Parsed<'a>>
+where
+    K: Deserialize<'a> + Into<Text<'a>>,
+    V: Deserialize<'a> + Into<Text<'a>>,
+{
     // Serde would also take an array, and read its items as the fields in order.
     ensure!(
         line.trim_ascii_start().starts_with(b"{"),
         "expected a JSON object; {CURE}"
     );
-    let line: Line = serde_json::from_slice(line).map_err(|error| {
+    let line: Line<K, V> = serde_json::from_slice(line).map_err(|error| {
         let cause = error
             .to_string()
             .replace(" at line 1 column ", " at column ");
@@ -89,8 +123,12 @@ pub fn parse(line: &[u8]) -> Result<Parsed<'_>> {
         Ok((name, either("value", header.value, header.value_base64)?))
     });
     Ok(Parsed {
-        key: either("key", line.key, line.key_base64)?,
-        value: either("value", line.value.flatten(), line.value_base64)?,
+        key: either("key", line.key.map(K::into), line.key_base64)?,
+        value: either(
+            "value",
+            line.value.flatten().map(V::into),
+            line.value_base64,
+        )?,
         headers: headers.collect::<Result<_>>()?,
         timestamp: line.timestamp,
         partition: line.partition,
@@ -104,13 +142,20 @@ const CURE: &str =
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+impl<'a> From<&'a RawValue> for Text<'a> {
+    fn from(json: &'a RawValue) -> Self {
+        Self(json.get().into())
+    }
+}
+
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
-struct Line<'a> {
-    key: Option<Text<'a>>,
+#[serde(deny_unknown_fields)]
+#[serde(bound(deserialize = "'de: 'a, K: Deserialize<'de>, V: Deserialize<'de>"))]
+struct Line<'a, K, V> {
+    key: Option<K>,
     key_base64: Option<Text<'a>>,
     #[serde(default, deserialize_with = "present")]
-    value: Option<Option<Text<'a>>>,
+    value: Option<Option<V>>,
     value_base64: Option<Text<'a>>,
     headers: Option<Vec<LineHeader<'a>>>,
     timestamp: Option<i64>,

@@ -17,6 +17,7 @@ mod logging;
 mod output;
 mod produce;
 mod quota;
+mod schema;
 mod security_flags;
 mod serve;
 mod top;
@@ -52,6 +53,8 @@ enum Command {
     Topic(topic::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// Register, check, show and delete schemas
+    Schema(schema::Args),
     /// Show the cluster, and drain and remove its brokers
     Cluster(cluster::Args),
     /// Allow and deny users the use of topics, groups and the cluster
@@ -80,6 +83,7 @@ impl Command {
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),
             Self::Group(args) => group::run(args),
+            Self::Schema(args) => schema::run(args),
             Self::Cluster(args) => cluster::run(args),
             Self::Acl(args) => acl::run(args),
             Self::Quota(args) => quota::run(args),

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use super::connect::DataArgs;
 use super::input::{self, Framing, RECORD_BYTES_MAX};
 use super::output::counted;
+use super::schema::{Encoder, EncodingArgs};
 use super::{json_line, values};
 use crate::client::{BatchReport, Client, Error, Message, ProducerOptions, TopicWriter};
 use crate::record::{Compression, RecordHeader};
@@ -63,6 +64,9 @@ pub struct Args {
     compression: Compression,
 
     #[command(flatten)]
+    encoding: EncodingArgs,
+
+    #[command(flatten)]
     connection: DataArgs,
 }
 
@@ -79,9 +83,12 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let encoder = args
+        .encoding
+        .encoder(&args.topic, &args.connection.broker)?;
     let chunks = input::chunks(args.file.as_deref(), args.framing())?;
     args.connection
-        .run(async |client| produce(&args, client, chunks).await)
+        .run(async |client| produce(&args, encoder, client, chunks).await)
 }
 
 /// What the broker has said so far.
@@ -91,7 +98,12 @@ struct Tally {
     failure: Notify,
 }
 
-async fn produce(args: &Args, client: Client, chunks: mpsc::Receiver<Result<Bytes>>) -> Result<()> {
+async fn produce(
+    args: &Args,
+    encoder: Option<Encoder>,
+    client: Client,
+    chunks: mpsc::Receiver<Result<Bytes>>,
+) -> Result<()> {
     let tally = Arc::new(Tally::default());
     let reported = tally.clone();
     let on_batch = move |batch: &BatchReport| match batch.result {
@@ -111,7 +123,7 @@ async fn produce(args: &Args, client: Client, chunks: mpsc::Receiver<Result<Byte
         ..ProducerOptions::default()
     };
     let producer = client.producer(options).await?;
-    let sender = Sender::new(args, producer.topic(&args.topic).await?);
+    let sender = Sender::new(args, encoder, producer.topic(&args.topic).await?);
 
     // A failed delivery stops the reading at once, even if the input is idle. `flush` reports it.
     let sent = tokio::select! {
@@ -143,19 +155,21 @@ impl Args {
 /// Turns each piece of input into a record, as the flags say.
 struct Sender<'a> {
     args: &'a Args,
+    encoder: Option<Encoder>,
     writer: TopicWriter,
     headers: Vec<RecordHeader<'a>>,
     key_separator: Option<Finder<'a>>,
 }
 
 impl<'a> Sender<'a> {
-    fn new(args: &'a Args, writer: TopicWriter) -> Self {
+    fn new(args: &'a Args, encoder: Option<Encoder>, writer: TopicWriter) -> Self {
         let headers = args.headers.iter().map(|(name, value)| RecordHeader {
             name: name.as_bytes(),
             value: Some(value.as_bytes()),
         });
         Self {
             args,
+            encoder,
             writer,
             headers: headers.collect(),
             key_separator: args.key_separator.as_ref().map(Finder::new),
@@ -203,7 +217,8 @@ impl<'a> Sender<'a> {
     }
 
     async fn send_json(&self, line: &[u8], template: Message<'_>) -> Result<()> {
-        let line = json_line::parse(line)?;
+        let embedded = self.encoder.as_ref().map(Encoder::embedded);
+        let line = json_line::parse(line, embedded.unwrap_or_default())?;
         let headers = line.headers.iter().map(|(name, value)| RecordHeader {
             name,
             value: value.as_deref(),
@@ -221,6 +236,13 @@ impl<'a> Sender<'a> {
 
     /// Waits only when the buffer is full, so that a chunk's records travel together.
     async fn send(&self, message: Message<'_>) -> Result<()> {
+        let (key, value);
+        let mut message: Message = message;
+        if let Some(encoder) = &self.encoder {
+            (key, value) = (encoder.key(message.key)?, encoder.value(message.value)?);
+            message.key = key.as_deref().or(message.key);
+            message.value = value.as_deref().or(message.value);
+        }
         match self.writer.try_send(message) {
             Err(Error::BufferFull) => self.writer.send(message).await?,
             admitted => admitted?,

@@ -27,7 +27,7 @@ pub use placement::{Layout, Placement, Policy};
 pub use placer::Placer;
 pub use roster::{
     COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, Member, OWN_LOGS, Registration,
-    Roster, TRANSACTION_COORDINATORS,
+    Roster, SCHEMA_GROUP, TRANSACTION_COORDINATORS,
 };
 pub use setting_table::{SETTINGS, Setting, Support, ValueType};
 pub use settings::{Edit, TopicSettings};

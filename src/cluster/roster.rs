@@ -18,8 +18,10 @@ pub const METADATA_GROUP: GroupId = GroupId(0);
 pub const COORDINATORS: RangeInclusive<u64> = 1..=16;
 /// The logs of the transaction coordinators. Part of the disk format.
 pub const TRANSACTION_COORDINATORS: RangeInclusive<u64> = 17..=32;
+/// The schema registry's log.
+pub const SCHEMA_GROUP: GroupId = GroupId(33);
 /// The logs that a cluster keeps for itself, apart from the metadata.
-pub const OWN_LOGS: RangeInclusive<u64> = 1..=32;
+pub const OWN_LOGS: RangeInclusive<u64> = 1..=SCHEMA_GROUP.0;
 /// That of the first broker's first replicas.
 pub const FOUNDING_INCARNATION: u32 = 1;
 

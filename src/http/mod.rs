@@ -5,6 +5,7 @@ mod health;
 mod limits;
 mod login;
 mod metrics;
+mod registry;
 mod shards;
 
 use std::io;
@@ -19,7 +20,9 @@ pub use self::shards::Shards;
 /// What needs a broker that has started. Until then, each of these answers 503. With
 /// authentication on they need a login, and a handler learns whose from `Extension<Caller>`.
 fn broker_routes() -> Router<Shards> {
-    Router::new().merge(metrics::routes())
+    Router::new()
+        .merge(metrics::routes())
+        .merge(registry::routes())
 }
 
 /// Serves on a thread of its own, for as long as the process lives.

@@ -107,6 +107,11 @@ fn parse_unsigned<const BYTES_MAX: usize>(input: &mut impl Input) -> Option<u64>
     None
 }
 
+/// Avro's numbers are spelled the same way.
+pub fn take_varint(input: &mut &[u8]) -> Option<i64> {
+    parse_unsigned::<10>(input).map(unzigzag)
+}
+
 #[inline(always)]
 fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
@@ -123,7 +128,7 @@ pub(super) fn varint_bytes(value: i64) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
+pub fn put_varint(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);

@@ -26,6 +26,7 @@ pub use check::{Rules, check};
 pub use compression::{Compression, INFLATED_BYTES_MAX};
 pub use header::{HEADER_BYTES, Header, batches, crc_matches, stamp};
 pub use ids::{LeaderEpoch, Offset};
+pub use layout::{put_varint, take_varint};
 pub use marker::{Control, Marker};
 pub use placeholder::placeholders;
 pub use read::{Record, RecordHeader, RecordHeaders, Records, records};

@@ -8,6 +8,8 @@ pub struct Code(pub u32);
 
 impl Code {
     pub const BAD_REQUEST: Self = Self(400);
+    pub const NO_SUCH_PATH: Self = Self(404);
+    pub const WRONG_MEDIA_TYPE: Self = Self(415);
     pub const FORBIDDEN: Self = Self(40301);
     pub const SUBJECT_NOT_FOUND: Self = Self(40401);
     pub const VERSION_NOT_FOUND: Self = Self(40402);
@@ -25,7 +27,6 @@ impl Code {
     pub const INVALID_MODE: Self = Self(42204);
     pub const NOT_PERMITTED: Self = Self(42205);
     pub const REFERENCED: Self = Self(42206);
-    pub const ID_MISMATCH: Self = Self(42207);
     pub const INVALID_SUBJECT: Self = Self(42208);
     pub const TOO_LARGE: Self = Self(42209);
     pub const STORE_FAILED: Self = Self(50001);

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
-use super::{Args, Place, UNWRITABLE, open_stdout, print};
+use super::{Args, Decoder, Place, UNWRITABLE, open_stdout, print};
 use crate::client::{
     Batch, Client, ConsumerOptions, GroupConsumer, GroupOptions, Offset, OffsetAt, Seek,
 };
@@ -53,6 +53,7 @@ pub fn run(args: Args, group: &str) -> Result<()> {
         // Printing can block, and this thread must stay free to keep up the membership.
         let (runtime, stop) = (Handle::current(), Arc::new(Notify::new()));
         let printer = Printer {
+            decoder: args.decoding.decoder(&args.connection.broker)?,
             args,
             member,
             ends,
@@ -88,6 +89,7 @@ async fn ends(client: &Client, args: &Args) -> Result<Vec<Offset>> {
 
 struct Printer {
     args: Args,
+    decoder: Option<Decoder>,
     member: GroupConsumer,
     /// `None` when following.
     ends: Option<Vec<Offset>>,
@@ -124,7 +126,7 @@ impl Printer {
 
     /// Gives the first offset that was not printed.
     fn print_batch(
-        &self,
+        &mut self,
         out: &mut impl Write,
         batch: &Batch,
         records_left: &mut u64,
@@ -136,7 +138,7 @@ impl Printer {
                 resume_at = record.offset;
                 break;
             }
-            print(&self.args, out, batch, &record).context(UNWRITABLE)?;
+            print(&self.args, &mut self.decoder, out, batch, &record)?;
             *records_left -= 1;
         }
         out.flush().context(UNWRITABLE)?;

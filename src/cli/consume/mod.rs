@@ -14,7 +14,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc;
 
 use super::connect::DataArgs;
-use super::json_line;
+use super::json_line::{self, Embedded};
+use super::schema::{Decoder, DecodingArgs};
 use super::values::{self, Place};
 use crate::client::{
     Batch, Client, Consumer, ConsumerOptions, GroupProtocol, Isolation, OffsetAt, OutOfRange, Seek,
@@ -78,6 +79,9 @@ pub struct Args {
     /// Print a line of JSON for each record, with its offset, time, key and headers
     #[arg(long, conflicts_with_all = ["key_separator", "delimiter"])]
     json: bool,
+
+    #[command(flatten)]
+    decoding: DecodingArgs,
 
     #[command(flatten)]
     connection: DataArgs,
@@ -205,6 +209,7 @@ fn open_stdout() -> io::Result<impl Write> {
 
 fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
     let mut out = open_stdout()?;
+    let mut decoder = args.decoding.decoder(&args.connection.broker)?;
     let mut records_left = args.count.unwrap_or(u64::MAX);
     while let Some((batch, stop)) = portions.blocking_recv() {
         for record in batch.records() {
@@ -212,7 +217,7 @@ fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
             if record.offset >= stop || records_left == 0 {
                 break;
             }
-            print(args, &mut out, &batch, &record).context(UNWRITABLE)?;
+            print(args, &mut decoder, &mut out, &batch, &record)?;
             records_left -= 1;
         }
         if records_left == 0 {
@@ -227,9 +232,41 @@ fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
 
 const UNWRITABLE: &str = "cannot write to standard output";
 
-fn print(args: &Args, out: &mut impl Write, batch: &Batch, record: &Record) -> io::Result<()> {
+fn print(
+    args: &Args,
+    decoder: &mut Option<Decoder>,
+    out: &mut impl Write,
+    batch: &Batch,
+    record: &Record,
+) -> Result<()> {
+    let Some(decoder) = decoder else {
+        return write(args, out, batch, record, Embedded::default()).context(UNWRITABLE);
+    };
+    let place = || {
+        format!(
+            "offset {} of partition {}",
+            record.offset,
+            batch.partition()
+        )
+    };
+    let [key, value] = decoder.decode(record).with_context(place)?;
+    let decoded = Record {
+        key: key.as_deref().map(str::as_bytes).or(record.key),
+        value: value.as_deref().map(str::as_bytes).or(record.value),
+        ..*record
+    };
+    write(args, out, batch, &decoded, decoder.embedded).context(UNWRITABLE)
+}
+
+fn write(
+    args: &Args,
+    out: &mut impl Write,
+    batch: &Batch,
+    record: &Record,
+    embedded: Embedded,
+) -> io::Result<()> {
     if args.json {
-        return json_line::write(out, batch.topic(), batch.partition(), record);
+        return json_line::write(out, batch.topic(), batch.partition(), record, embedded);
     }
     if let Some(separator) = &args.key_separator {
         out.write_all(record.key.unwrap_or_default())?;

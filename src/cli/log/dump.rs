@@ -89,7 +89,13 @@ impl Args {
                     for record in record::records(&batch, &mut scratch)? {
                         let record = record?;
                         if record.offset >= from {
-                            json_line::write(&mut out, topic, partition, &record)?;
+                            json_line::write(
+                                &mut out,
+                                topic,
+                                partition,
+                                &record,
+                                Default::default(),
+                            )?;
                         }
                     }
                 }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::cluster::{COORDINATORS, FIRST_PARTITION_GROUP, METADATA_GROUP};
+use crate::cluster::{COORDINATORS, FIRST_PARTITION_GROUP, METADATA_GROUP, SCHEMA_GROUP};
 use crate::record::Offset;
 use crate::server::{Access, AtRest, at_rest};
 use crate::storage::{Diagnosis, Log, Loss, Origin, Store};
@@ -145,6 +145,7 @@ impl std::fmt::Display for Name {
         match (&self.topic, self.partition, self.log) {
             (Some(topic), Some(partition), _) => write!(formatter, "{topic}/{partition}"),
             (.., log) if log == METADATA_GROUP.0 => formatter.write_str("(metadata)"),
+            (.., log) if log == SCHEMA_GROUP.0 => formatter.write_str("(schemas)"),
             (.., log) if COORDINATORS.contains(&log) => write!(formatter, "(groups {log})"),
             (.., log) => write!(formatter, "(log {log})"),
         }
