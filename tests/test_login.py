@@ -180,6 +180,16 @@ def test_each_bad_change_is_refused_alone_and_whole(connect):
     assert absent.error_code == Error.RESOURCE_NOT_FOUND
 
 
+def test_a_user_who_may_alter_the_cluster_cannot_make_itself_an_administrator(connect):
+    admin = connect().login()
+    admin.set_password("ada", "one")
+    cluster = {"resource_type": 4, "resource_name": "kafka-cluster", "resource_pattern_type": 3}
+    alter = {"principal": "User:ada", "host": "*", "operation": 7, "permission_type": 3}
+    admin.call("CreateAcls", 3, creations=[cluster | alter])
+    codes = connect().login("ada", "one").alter_users([upsertion(n, "p") for n in ("bob", "root")])
+    assert codes == {"bob": Error.NONE, "root": Error.CLUSTER_AUTHORIZATION_FAILED}
+
+
 def test_no_password_reaches_the_disk_or_the_log(new_leat, site):
     leat = new_leat(site.settings() | {"log-level": "debug"}).start()
     change = upsertion("ada", "hunter2")
@@ -191,6 +201,8 @@ def test_no_password_reaches_the_disk_or_the_log(new_leat, site):
     files = [path for path in leat.directory.rglob("*") if path.is_file()]
     kept = b"".join(path.read_bytes() for path in files) + described.encode()
     assert change["salt"] in kept
+    assert "SASL_PLAINTEXT://" in described
+    assert leat.data_dir.stat().st_mode & 0o077 == 0
     for secret in (change["salted_password"], ADMIN_PASSWORD.encode()):
         assert secret not in kept
 

@@ -211,6 +211,7 @@ def test_http_takes_a_password_or_a_certificate_and_probes_need_neither(leat, si
         admin.set_password("root", "o:ne")
         assert status("/metrics", "root:o:ne") == 200
         admin.set_password("root", "two")
+    assert status("/metrics", identity=site.authority.issue("ada")) == 403
     for login in ("", "root:o:ne", "nobody:two", "root", "root:"):
         assert status("/metrics", login) == 401
     with contextlib.ExitStack() as crowd:
@@ -219,20 +220,29 @@ def test_http_takes_a_password_or_a_certificate_and_probes_need_neither(leat, si
         assert status("/metrics", "root:two") == 200
 
 
-def test_a_cluster_replicates_over_tls_shares_its_users_and_refuses_a_plain_peer(new_leat, site):
+def test_a_cluster_turns_to_tls_broker_by_broker_and_shares_its_users(new_leat, site):
     cluster = Cluster(new_leat).plan(3)
     for leat in cluster.brokers.values():
-        leat.settings |= site.settings(leat.host) | {"tls-peer-ca-file": site.authority.cert}
+        leat.settings |= site.settings(leat.host)
     shell = site.shell(cluster.start())
     eventually(lambda: not shell.run("topic", "create", "t", "--replication-factor", 3)[0])
+    lines = b"".join(f"{os.urandom(size).hex()}\n".encode() for size in [5, 300_000, 7])
+    for leat in cluster.brokers.values():
+        leat.stop()
+        leat.settings["tls-peer-ca-file"] = site.authority.cert
+        leat.start()
+        eventually(lambda: is_whole(json.loads(shell("cluster", "status", "--json"))))
+        shell("produce", "t", stdin=lines)
     shell("user", "create", "ada", stdin=b"one")
     with site.connect(cluster[3]).login("ada", "one") as ada:
         site.shell(cluster[1])("user", "delete", "ada")
-        assert not ada.is_served()
-    lines = b"".join(f"{os.urandom(size).hex()}\n".encode() for size in [5, 300_000, 7] * 5)
-    shell("produce", "t", stdin=lines)
+        assert ada.is_closed_by_broker()
     cluster.kill(1)
-    assert shell("consume", "t") == lines
+    assert shell("consume", "t") == lines * 3
     del cluster[1].settings["tls-peer-ca-file"]
     cluster[1].launch()
     eventually(lambda: "give it --tls-peer-ca-file too" in cluster.log())
+
+
+def is_whole(status):
+    return all(it["is_up"] for it in status["brokers"]) and not status["under_replicated"]

@@ -84,6 +84,7 @@ pub struct Options {
     pub groups: crate::groups::Settings,
     /// `None` if clients do not log in.
     pub authentication: Option<Authentication>,
+    pub requires_tls: bool,
     /// Each shard's share of the memory budget.
     pub shard_memory_bytes: usize,
 }

@@ -58,6 +58,10 @@ impl Socket {
 
     /// With a session, receives and sends are of the bytes inside it.
     pub fn with_tls(self, tls: Option<Box<Tls>>) -> Self {
+        // The kernel would keep megabytes of a slow reader's records, which no budget counts.
+        if tls.is_some() {
+            self.zero_copy.set(ZeroCopy::Never);
+        }
         Self { tls, ..self }
     }
 

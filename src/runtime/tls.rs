@@ -14,8 +14,9 @@ use super::Socket;
 
 /// The largest record, with room for its header and tag.
 const RECORD_BYTES: usize = 17 << 10;
-/// The most in one receive or send: little enough to stay in the core's cache.
-const BURST_BYTES: usize = 128 << 10;
+/// The most in one receive or send. Seven records stay in the core's cache, and under the 128 KiB
+/// up to which the allocator reuses blocks cheaply.
+const BURST_BYTES: usize = 112 << 10;
 /// What an idle session may hold: a record each as received, as gathered and as decrypted, and keys.
 pub const TLS_SESSION_BYTES: usize = 3 * RECORD_BYTES + (5 << 10);
 

@@ -1,8 +1,8 @@
 //! Claiming the data directory, and checking that its file system will do.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -72,6 +72,10 @@ fn create_durably(dir: &Path) -> io::Result<()> {
         .take_while(|ancestor| !ancestor.exists())
         .collect();
     fs::create_dir_all(&dir)?;
+    // It will hold every record, and the users' keys.
+    if !missing.is_empty() {
+        fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
+    }
     missing
         .iter()
         .filter_map(|made| made.parent())

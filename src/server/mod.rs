@@ -137,6 +137,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         scrub_period: settings.scrub_period,
         groups: settings.groups,
         authentication: settings.authentication,
+        requires_tls: entrance.door.is_some(),
         shard_memory_bytes: resources.shard_memory_bytes,
     });
     let mut announce_http = || {

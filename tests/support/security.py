@@ -95,6 +95,13 @@ class SecureClient(Client):
         both = [upsertion(user, password, mechanism) for mechanism in HASHES]
         assert self.alter_users(both) == {user: Error.NONE}
 
+    def is_closed_by_broker(self):
+        """Like the original, for a socket that may have TLS, which cannot peek."""
+        try:
+            return self.socket.recv(1) == b""
+        except ConnectionError:
+            return True
+
     def is_served(self):
         try:
             return bool(self.call("Metadata", 12, topics=[]).brokers)
