@@ -220,6 +220,34 @@ def test_http_takes_a_password_or_a_certificate_and_probes_need_neither(leat, si
         assert status("/metrics", "root:two") == 200
 
 
+def test_an_open_http_connection_keeps_no_login_that_has_ended(leat, site):
+    def status(login):
+        link.request("GET", "/metrics", headers={"Authorization": f"Basic {b64(login)}"})
+        reply = link.getresponse()
+        reply.read()
+        return reply.status
+
+    link = http.client.HTTPSConnection(leat.http_address, context=site.context())
+    with contextlib.closing(link), site.connect(leat).login() as admin:
+        admin.set_password("root", "one")
+        assert [status(it) for it in (b"root:one", b"root:two", b"root:one")] == [200, 401, 200]
+        admin.set_password("root", "two")
+        assert [status(it) for it in (b"root:one", b"root:two")] == [401, 200]
+
+
+def test_leat_schema_uses_the_profile_and_sends_no_password_in_the_clear(leat, site):
+    url = f"https://{leat.http_address}"
+    schema = site.file('{"type": "string"}')
+    site.shell(leat, http=url)("schema", "register", "t-value", schema)
+    cert, key = site.authority.issue("root")
+    certified = site.shell(leat, None, None, http=url, cert_file=cert, key_file=key)
+    assert b"t-value" in certified("schema", "list")
+    assert "wrong" in site.shell(leat, ADMIN, "guess", http=url).failure("schema", "list")
+    # The broker's own port, by an address that does not count as loopback.
+    exposed = site.shell(leat, http=f"http://[::ffff:{leat.host}]:{leat.http_port}")
+    assert "use https" in exposed.failure("schema", "list")
+
+
 def test_a_cluster_turns_to_tls_broker_by_broker_and_shares_its_users(new_leat, site):
     cluster = Cluster(new_leat).plan(3)
     for leat in cluster.brokers.values():

@@ -81,7 +81,29 @@ impl Client {
         self.alter_user(user, &request).await
     }
 
+    /// Leat makes all of a user's changes or none. Kafka takes only one at a time.
     async fn alter_user(
+        &self,
+        user: &str,
+        request: &AlterUserScramCredentialsRequest,
+    ) -> Result<()> {
+        match self.alter_at_once(user, request).await {
+            Err(error) if error.code() == Some(ErrorCode::DuplicateResource) => {}
+            outcome => return outcome,
+        }
+        let empty = AlterUserScramCredentialsRequest::default;
+        for upsertion in &request.upsertions {
+            let one = empty().with_upsertions(vec![upsertion.clone()]);
+            self.alter_at_once(user, &one).await?;
+        }
+        for deletion in &request.deletions {
+            let one = empty().with_deletions(vec![deletion.clone()]);
+            self.alter_at_once(user, &one).await?;
+        }
+        Ok(())
+    }
+
+    async fn alter_at_once(
         &self,
         user: &str,
         request: &AlterUserScramCredentialsRequest,

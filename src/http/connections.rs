@@ -14,12 +14,12 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::limits::REQUEST_TIME_MAX;
 use super::login::Visitor;
-use crate::broker::Login;
+use crate::broker::{Authentication, Login};
 use crate::link::{Lobby, Ticket};
 use crate::security::{Certificates, Stream, certified_name};
 
@@ -36,7 +36,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Terms {
     pub connections_max: usize,
-    pub requires_login: bool,
+    pub authentication: Option<Authentication>,
     /// With them, every client must use TLS.
     pub certificates: Option<Certificates>,
 }
@@ -87,22 +87,18 @@ async fn receive(
                 .await?
         }
     };
-    let (name, logged_in) = (
-        stream.tls().and_then(certified_name),
-        Arc::new(Notify::new()),
+    let name = stream.tls().and_then(certified_name);
+    let (certified, requires_login) = (
+        name.as_deref().and_then(Login::certified),
+        terms.authentication.is_some(),
     );
-    let visitor = Visitor {
-        address,
-        requires_login: terms.requires_login,
-        certified: name.as_deref().and_then(Login::certified),
-        logged_in: logged_in.clone(),
-    };
-    let mut serving = pin!(serve(stream, visitor, router));
-    if terms.requires_login {
+    let visitor = Arc::new(Visitor::new(address, terms.authentication, certified));
+    let mut serving = pin!(serve(stream, visitor.clone(), router));
+    if requires_login {
         let logging_in = async {
             tokio::select! {
                 () = &mut serving => Err(io::ErrorKind::UnexpectedEof.into()),
-                () = logged_in.notified() => Ok(()),
+                () = visitor.logged_in.notified() => Ok(()),
             }
         };
         ticket.on_tokio(logging_in).await?;
@@ -113,7 +109,7 @@ async fn receive(
 }
 
 /// hyper answers a malformed request itself.
-async fn serve(stream: Stream, visitor: Visitor, router: Router) {
+async fn serve(stream: Stream, visitor: Arc<Visitor>, router: Router) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request

@@ -10,27 +10,61 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::channel::oneshot;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 use super::Shards;
-use crate::broker::{Broker, Caller, Login};
+use crate::broker::{Authentication, Broker, Caller, Login};
 use crate::runtime::from_any_shard;
 
 /// What a connection tells each of its requests.
-#[derive(Clone)]
 pub struct Visitor {
     pub address: SocketAddr,
-    pub requires_login: bool,
-    pub certified: Option<Login>,
-    pub logged_in: Arc<Notify>,
+    pub logged_in: Notify,
+    authentication: Option<Authentication>,
+    certified: Option<Login>,
+    /// Saves the next request with the same claim its trip to a shard.
+    latest: Mutex<Option<(Claim, Caller)>>,
+}
+
+/// An Authorization header, and the generation of the users at which it was made.
+type Claim = (Option<HeaderValue>, u64);
+
+impl Visitor {
+    pub fn new(
+        address: SocketAddr,
+        authentication: Option<Authentication>,
+        certified: Option<Login>,
+    ) -> Self {
+        Self {
+            address,
+            logged_in: Notify::new(),
+            authentication,
+            certified,
+            latest: Mutex::default(),
+        }
+    }
+
+    async fn caller(&self, shards: &Shards, authorization: Option<HeaderValue>) -> Option<Caller> {
+        let Some(authentication) = &self.authentication else {
+            return Some(Caller::unchecked(self.address));
+        };
+        let claim = (authorization, authentication.generation());
+        let mut latest = self.latest.lock().await;
+        if latest.as_ref().is_none_or(|(proved, _)| *proved != claim) {
+            let caller = check(shards, self, claim.0.clone()).await?;
+            *latest = Some((claim, caller));
+            self.logged_in.notify_one();
+        }
+        latest.as_ref().map(|(_, caller)| caller.clone())
+    }
 }
 
 /// Gives the handler an `Extension<Caller>`, or else answers 401.
 pub async fn identify(State(shards): State<Shards>, mut request: Request, next: Next) -> Response {
-    let visitor = request.extensions_mut().remove::<Visitor>();
+    let visitor = request.extensions_mut().remove::<Arc<Visitor>>();
     let visitor = visitor.expect("every connection adds it");
     let authorization = request.headers_mut().remove(header::AUTHORIZATION);
-    let Some(caller) = caller(&shards, &visitor, authorization).await else {
+    let Some(caller) = visitor.caller(&shards, authorization).await else {
         let headers = [
             (
                 header::WWW_AUTHENTICATE,
@@ -43,20 +77,16 @@ pub async fn identify(State(shards): State<Shards>, mut request: Request, next: 
             r#"{"error_code":401,"message":"the user name or the password is missing or wrong"}"#;
         return (StatusCode::UNAUTHORIZED, headers, body).into_response();
     };
-    visitor.logged_in.notify_one();
     request.extensions_mut().insert(caller);
     next.run(request).await
 }
 
-async fn caller(
+async fn check(
     shards: &Shards,
     visitor: &Visitor,
     authorization: Option<HeaderValue>,
 ) -> Option<Caller> {
     let (address, certified) = (visitor.address, visitor.certified.clone());
-    if !visitor.requires_login {
-        return Some(Caller::unchecked(address));
-    }
     let identify = async move |broker: Rc<Broker>| {
         let login = match authorization {
             None => certified?,

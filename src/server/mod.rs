@@ -92,11 +92,10 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     let lock = data_dir::claim(&settings.data_dir)?;
     let listener = Listener::bind(settings.listen, "--listen")?;
     let peers = listener::bind_for_peers(&settings)?;
-    let requires_login = settings.authentication.is_some();
     let door = settings.certificates.clone().map(Door::start).transpose();
     let entrance = Entrance {
         connections_max: resources.connections_max,
-        requires_login,
+        requires_login: settings.authentication.is_some(),
         door: door.map_err(ServeError::new)?,
     };
     let http_shards = http::Shards::default();
@@ -104,7 +103,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     if let Some((address, listener)) = listener::bind_for_http(settings.http_listen)? {
         let terms = http::Terms {
             connections_max: resources.http_connections_max,
-            requires_login,
+            authentication: settings.authentication.clone(),
             certificates: settings.certificates,
         };
         http::start(listener, http_shards.clone(), terms)

@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use slab::Slab;
 
@@ -42,6 +43,9 @@ impl Broker {
     }
 
     pub(in crate::broker) fn review_admissions(&self) {
+        if let Some(authentication) = &self.options.authentication {
+            authentication.generation.fetch_add(1, SeqCst);
+        }
         let admissions = self.admissions.0.borrow();
         admissions.iter().for_each(|(_, it)| self.review(it));
     }

@@ -9,6 +9,7 @@ mod passwords;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 pub use self::admission::Admission;
@@ -32,6 +33,7 @@ pub struct Authentication {
     first_admin: Option<User>,
     admins: BTreeSet<String>,
     passwords: Passwords,
+    generation: Arc<AtomicU64>,
 }
 
 impl Authentication {
@@ -47,7 +49,14 @@ impl Authentication {
             first_admin,
             admins,
             passwords: Passwords::start(),
+            generation: Arc::default(),
         })
+    }
+
+    /// Rises whenever a shard learns of a change to the users. A login that was checked after
+    /// reading it stands for as long as it stays the same.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
     }
 }
 
