@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SchemaCache, Schemas};
+use super::{LEADER_PATIENCE, SchemaCache, Schemas};
 use crate::broker::Broker;
 use crate::broker::errand::Errand;
 use crate::broker::replicas::AnyReplica;
@@ -112,7 +112,11 @@ impl Broker {
         self: &Rc<Self>,
         change: Change,
     ) -> Result<Result<Outcome, schema::Error>, Refusal> {
-        let turn = self.schemas.turn.acquire(1).await;
+        let turn = self
+            .clock()
+            .timeout(LEADER_PATIENCE, self.schemas.turn.acquire(1));
+        let busy = || Refusal::new(ErrorCode::NotLeaderOrFollower, "its leader is too busy");
+        let turn = turn.await.ok_or_else(busy)?;
         let log = self.schemas.led_log()?;
         let term = log.replica.check_leading()?;
         let settled = log.replica.committed(log.replica.ticket()).await;

@@ -27,7 +27,7 @@ use crate::runtime::Budget;
 use crate::schema::{Change, Code, Config, Document, Error, Mode, Outcome, Registry, SchemaId};
 use crate::schema::{Selector, Showing, Submission, Version};
 
-/// Long enough for an election.
+/// Long enough for an election, or for the changes ahead of this one.
 const LEADER_PATIENCE: Duration = Duration::from_secs(5);
 const LEADER_RETRY: Duration = Duration::from_millis(50);
 

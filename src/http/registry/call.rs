@@ -1,23 +1,30 @@
 //! What the registry's handlers share: reading a request, and shaping a reply.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::access::Caller;
-use crate::broker::SchemaAccess;
+use crate::broker::{Broker, SchemaAccess};
 use crate::http::Shards;
+use crate::http::limits::BODY_BYTES_MAX;
 use crate::schema::{Change, Code, Document, Error, Outcome, Showing};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+
+/// Work goes on after its client has hung up, so it holds a share of this until it ends.
+static WORK_ROOM: Semaphore = Semaphore::const_new(4 * BODY_BYTES_MAX);
+const WORK_BYTES_MIN: usize = 16 << 10;
 
 pub type Answer = Result<Response, Error>;
 
@@ -61,6 +68,7 @@ pub struct Call {
     pub shards: Shards,
     pub caller: Caller,
     pub options: Options,
+    body_bytes: usize,
 }
 
 impl FromRequestParts<Shards> for Call {
@@ -68,7 +76,12 @@ impl FromRequestParts<Shards> for Call {
 
     async fn from_request_parts(parts: &mut Parts, shards: &Shards) -> Result<Self, Error> {
         let Query(options) = Query::try_from_uri(&parts.uri).map_err(bad_request)?;
+        let body_bytes = match parts.headers.get(CONTENT_LENGTH) {
+            _ if parts.headers.contains_key(TRANSFER_ENCODING) => Some(BODY_BYTES_MAX),
+            stated => stated.and_then(|it| it.to_str().ok()?.parse().ok()),
+        };
         Ok(Self {
+            body_bytes: body_bytes.unwrap_or(0),
             shards: shards.clone(),
             caller: parts.extensions.remove().expect("a route behind the login"),
             options: Options(options),
@@ -82,20 +95,23 @@ impl Call {
         self,
         read: impl FnOnce(SchemaAccess, Options) -> Answer + Send + 'static,
     ) -> Answer {
-        let (caller, options) = (self.caller, self.options);
+        let (room, caller, options) = (self.room().await, self.caller, self.options);
         let read = move |access: SchemaAccess| read(access, options);
-        (self
-            .shards
-            .run(async move |broker| broker.read_schemas(caller, read).await))
-        .await
+        let work = async move |broker: Rc<Broker>| (broker.read_schemas(caller, read).await, room);
+        self.shards.run(work).await.0
     }
 
     pub async fn change(self, change: Change) -> Result<Outcome, Error> {
-        let caller = self.caller;
-        (self
-            .shards
-            .run(async move |broker| broker.change_schemas(&caller, change).await))
-        .await
+        let (room, caller) = (self.room().await, self.caller);
+        let work =
+            async move |broker: Rc<Broker>| (broker.change_schemas(&caller, change).await, room);
+        self.shards.run(work).await.0
+    }
+
+    async fn room(&self) -> SemaphorePermit<'static> {
+        let bytes = self.body_bytes.clamp(WORK_BYTES_MIN, BODY_BYTES_MAX);
+        let room = WORK_ROOM.acquire_many(bytes as u32).await;
+        room.expect("it is never closed")
     }
 }
 

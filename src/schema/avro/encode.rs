@@ -10,6 +10,9 @@ use super::logical::{DURATION_PARTS, Decimal, Logical};
 use super::{DEPTH_MAX, Field, Kind, Node, NodeId, Schema, Steps};
 use crate::record::put_varint;
 
+/// Defaults can make `{}` stand for many fields.
+const EXPANSION_MAX: usize = 256;
+
 impl Schema {
     /// Appends the value that `json` spells. An error names the field that does not fit.
     pub fn encode(&self, json: &str, out: &mut Vec<u8>) -> Result<(), String> {
@@ -19,7 +22,7 @@ impl Schema {
         })?;
         let mut encoder = Encoder {
             schema: self,
-            steps: &mut Steps::for_input(json.len() + self.text_bytes),
+            steps: &mut Steps::for_input(json.len() * EXPANSION_MAX + self.text_bytes),
             is_default: false,
             out,
         };
@@ -255,7 +258,10 @@ fn put_plain(out: &mut Vec<u8>, kind: &Kind, value: &Json) -> Option<()> {
         (Kind::Null, Json::Null) => {}
         (Kind::Boolean, Json::Boolean(truth)) => out.push(u8::from(*truth)),
         (Kind::Int | Kind::Long, Json::Number(digits)) => {
-            let spelled_otherwise = || Decimal::read(digits)?.at_scale(0)?.try_into().ok();
+            let spelled_otherwise = || {
+                let decimal = Decimal::read(digits).filter(|it| it.scale.abs() <= 20)?;
+                decimal.at_scale(0)?.try_into().ok()
+            };
             put_integer(out, kind, digits.parse().ok().or_else(spelled_otherwise)?)?;
         }
         (Kind::Float, Json::Number(_)) => {

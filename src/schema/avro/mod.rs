@@ -142,7 +142,7 @@ struct Steps(usize);
 
 impl Steps {
     fn for_input(bytes: usize) -> Self {
-        Self(32 * bytes + 100_000)
+        Self(4 * bytes + 500_000)
     }
 
     fn take(&mut self, count: usize) -> bool {

@@ -8,6 +8,8 @@ use super::logical::Logical;
 use super::{Kind, Name, Node, NodeId, Schema, Steps};
 
 const PROBLEMS_MAX: usize = 10;
+/// Places are kept, so this is what bounds the memory.
+const STEPS_PER_PLACE: usize = 32;
 
 impl Schema {
     /// What this schema could not read of `writer`'s data, naming each field. Empty if nothing.
@@ -23,10 +25,10 @@ impl Schema {
         walk.visit(self.root, writer.root, None, None);
         let mut next = 0;
         while next < walk.places.len() && walk.problems.len() < PROBLEMS_MAX {
-            if !walk.steps.take(8) {
+            walk.compare(next);
+            if walk.steps.are_spent() {
                 return vec!["the schemas are too complex to compare".into()];
             }
-            walk.compare(next);
             next += 1;
         }
         walk.problems
@@ -61,7 +63,8 @@ impl<'a> Walk<'a> {
         parent: Option<usize>,
         field: Option<&'a str>,
     ) {
-        if self.steps.take(8) && self.seen.insert((read, written)) {
+        if self.steps.take(1) && self.seen.insert((read, written)) {
+            self.steps.take(STEPS_PER_PLACE);
             self.places.push(Place {
                 read,
                 written,
@@ -125,17 +128,12 @@ impl<'a> Walk<'a> {
         let (nodes, namesake) = (&self.reader.nodes, branches.get(written.label()));
         let mut candidates = namesake.into_iter().chain(branches.values());
         let found = candidates.find(|&&it| self.steps.take(1) && is_match(&nodes[it], written));
-        self.steps.take(1);
         found.or(namesake).copied()
     }
 
     fn report(&mut self, at: usize, field: Option<&str>, problem: &str) {
         if self.problems.len() == PROBLEMS_MAX {
             return;
-        }
-        if self.steps.are_spent() {
-            let problem = "the schemas are too complex to compare";
-            return self.problems.push(problem.into());
         }
         let way = std::iter::successors(Some(at), |&at| self.places[at].parent);
         let outer = way.filter_map(|at| self.places[at].field);

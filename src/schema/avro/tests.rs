@@ -124,6 +124,20 @@ fn a_small_input_cannot_stand_for_endless_work() {
     let defaults = parse(&chain(60, &pair.replace("DEFAULT", ",'default':{}")));
     assert!(defaults.unwrap_err().contains("too complex"));
 
+    // No name matches in full, so each branch of one is tried against half of the other's.
+    let [one, other] = ["a", "b"].map(|namespace| {
+        let branch = |n| format!("{{'type':'fixed','name':'{namespace}.F{n}','size':1}}");
+        parse(&format!(
+            "[{}]",
+            Vec::from_iter((0..5000).map(branch)).join(",")
+        ))
+        .unwrap()
+    });
+    assert_eq!(
+        one.cannot_read(&other),
+        ["the schemas are too complex to compare"]
+    );
+
     let endless = parse(&record("{'name':'a','type':'R','default':{}}")).unwrap();
     assert!(endless.flaw().unwrap().contains("too deep"));
 }
