@@ -23,6 +23,8 @@ pub mod link;
 mod loadgen;
 #[cfg(feature = "server")]
 pub mod metrics;
+#[cfg(feature = "cli")]
+mod mirror;
 pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;

@@ -52,6 +52,8 @@ errands! {
     SchemaEnd(super::schemas::AskEnd),
     SchemaPiece(super::schemas::AskPiece),
     SchemaWrite(super::schemas::Write),
+    Seal(super::mirroring::Seal),
+    CatchUp(super::mirroring::CatchUp),
 }
 
 impl Broker {

@@ -72,7 +72,7 @@ impl Broker {
     }
 
     /// Puts each question to its partition, on that partition's shard.
-    async fn ask_leaders<R: Right, Q: Send + 'static, A: Send + 'static>(
+    pub(super) async fn ask_leaders<R: Right, Q: Send + 'static, A: Send + 'static>(
         self: &Rc<Self>,
         questions: Vec<(Target<R>, Q)>,
         ask: impl AsyncFn(Rc<Partition>, Q) -> Result<A, Refusal> + Clone + Send + 'static,

@@ -233,6 +233,7 @@ impl Produce<'_> {
 
     fn check(&mut self, topic: &Topic, partition: i32, batch: Bytes) -> Result<Checked, Refusal> {
         let group = topic.group(partition)?;
+        topic.check_writable()?;
         if self
             .named
             .as_mut()
@@ -271,7 +272,7 @@ impl Produce<'_> {
 }
 
 /// As in Kafka, no more replicas are asked for than the partition has.
-fn check_in_sync(partition: &Partition, wanted: usize) -> Result<(), Refusal> {
+pub(super) fn check_in_sync(partition: &Partition, wanted: usize) -> Result<(), Refusal> {
     let replica = &partition.replica;
     replica.check_leading()?;
     if wanted <= 1 {

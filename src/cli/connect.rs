@@ -28,11 +28,11 @@ pub struct BrokerArgs {
 
     /// How long to keep trying when the broker does not answer
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
-    #[arg(value_parser = timeout)]
+    #[arg(value_parser = period)]
     pub timeout: Duration,
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
+pub fn period(text: &str) -> Result<Duration, &'static str> {
     let length = humantime::parse_duration(text).ok();
     length
         .filter(|length| PERIODS.contains(length))
@@ -87,8 +87,7 @@ impl BrokerArgs {
         command: impl AsyncFnOnce(Client) -> Result<T>,
     ) -> Result<T> {
         let (address, options) = self.resolve(protocol)?;
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_all().build()?.block_on(async {
+        block_on(async {
             match Client::connect(&address, options).await {
                 Ok(client) => command(client).await,
                 Err(error @ Error::Connection { .. }) => Err(anyhow!(
@@ -98,6 +97,16 @@ impl BrokerArgs {
             }
         })
     }
+}
+
+/// Runs `command` to its end on this thread, and waits for nothing that it leaves behind.
+pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
 }
 
 impl DataArgs {

@@ -14,6 +14,7 @@ mod input;
 mod json_line;
 mod log;
 mod logging;
+mod mirror;
 mod output;
 mod produce;
 mod quota;
@@ -71,6 +72,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Make a configuration file, shell completions or man pages
     Generate(generate::Args),
+    /// Copy topics from another cluster, of Leat or Kafka, with their offsets
+    Mirror(Box<mirror::Args>),
     /// Measure the throughput and latency of any Kafka-compatible broker
     Bench(Box<bench::Args>),
 }
@@ -92,6 +95,7 @@ impl Command {
             Self::Top(args) => top::run(args),
             Self::Doctor(args) => doctor::run(args, given),
             Self::Generate(args) => generate::run(args),
+            Self::Mirror(args) => mirror::run(*args),
             Self::Bench(args) => bench::run(*args),
         }
     }

@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// The address of a partition's leader.
-    pub(super) fn leader_of(&self, topic: &Topic, partition: i32) -> Result<String> {
+    pub(crate) fn leader_of(&self, topic: &Topic, partition: i32) -> Result<String> {
         let name = &topic.name;
         let found = topic.partitions.get(partition as usize);
         let found =

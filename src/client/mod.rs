@@ -79,6 +79,11 @@ pub use self::request::Destination;
 pub use self::route::TopicPartition;
 pub use self::security::{Credentials, Security, Tls};
 pub use self::users::User;
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    group::Commit,
+    kafka::{Line, millis, topic_name},
+};
 pub use crate::record::{Compression, Isolation, Offset, Record, RecordHeader};
 pub use crate::security::{Mechanism, Password};
 

@@ -45,12 +45,12 @@ impl Client {
     }
 }
 
-fn refused((code, message): (i16, String)) -> Error {
+pub(super) fn refused((code, message): (i16, String)) -> Error {
     let code = ErrorCode::try_from_code(code);
     Error::refused(code.unwrap_or(ErrorCode::UnknownServerError), message)
 }
 
-fn not_leat(error: Error) -> Error {
+pub(super) fn not_leat(error: Error) -> Error {
     match error {
         Error::Incompatible { address, .. } => {
             let problem = "is not Leat, or is another release: use its own tools for this";
@@ -61,7 +61,7 @@ fn not_leat(error: Error) -> Error {
 }
 
 /// A body in postcard's encoding, behind this version of Kafka's header.
-struct Postcard<T, const HEADER_VERSION: i16>(T);
+pub(super) struct Postcard<T, const HEADER_VERSION: i16>(pub T);
 
 impl<R: Private> Request for Postcard<R, 1> {
     const KEY: i16 = R::KEY;

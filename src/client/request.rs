@@ -143,7 +143,7 @@ impl Client {
         .await
     }
 
-    async fn open(&self, address: &str, protocol: Protocol) -> Result<Connection> {
+    pub(super) async fn open(&self, address: &str, protocol: Protocol) -> Result<Connection> {
         let mut connection = Connection::open(address, self.options()).await?;
         if protocol == Protocol::Native {
             connection.tunnel(self.options()).await?;

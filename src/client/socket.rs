@@ -114,6 +114,24 @@ impl Socket {
         self.poll_bytes(cx, |length| 4 + u32::from_be_bytes(*length) as usize)
     }
 
+    /// Sends what is queued, and waits until a frame has begun. It reads little of it.
+    #[cfg(feature = "cli")]
+    pub fn poll_frame_size(&mut self, cx: &mut Context<'_>) -> Poll<Result<usize>> {
+        let _ = self.poll_flush(cx)?;
+        loop {
+            match self.inbox.first_chunk() {
+                Some(length) => return Poll::Ready(Ok(u32::from_be_bytes(*length) as usize)),
+                None => ready!(self.poll_read(cx, 1))?,
+            }
+        }
+    }
+
+    /// Lets a large frame's memory go with the frame, instead of keeping it for the next.
+    #[cfg(feature = "cli")]
+    pub fn shed_buffer(&mut self) {
+        self.inbox = BytesMut::from(&self.inbox[..]);
+    }
+
     /// Sends what is queued, and waits for `N` bytes.
     pub fn poll_exactly<const N: usize>(&mut self, cx: &mut Context<'_>) -> Poll<Result<[u8; N]>> {
         let bytes = ready!(self.poll_bytes::<N>(cx, |_| N))?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, Placement, Registration, Roster,
+    CLUSTER_PARTITIONS_MAX, Change, Edit, Layout, MirrorChange, Placement, Registration, Roster,
     TOPIC_PARTITIONS_MAX, Topic, TopicSettings, UserChange, Users, check_topic_name,
 };
 use crate::access::{Acl, AclFilter, Acls, QuotaChange, Quotas};
@@ -55,6 +55,10 @@ pub enum Command {
     DeleteAcls(AclFilter),
     User(UserChange),
     AlterQuota(QuotaChange),
+    Mirror {
+        topic_id: Uuid,
+        change: MirrorChange,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -252,6 +256,7 @@ impl Catalog {
                         id,
                         partitions: Vec::new(),
                         settings,
+                        mirroring: None,
                     },
                     layout.partitions.len() as i32,
                     &layout,
@@ -262,6 +267,9 @@ impl Catalog {
                 total,
                 layout,
             } => self.grown(Topic::clone(self.find(&topic)?), total, &layout)?,
+            Command::Mirror { topic_id, change } => {
+                self.require_id(topic_id)?.with_mirror_change(change)?
+            }
             Command::AlterSettings {
                 topic,
                 replace,

@@ -8,6 +8,7 @@ mod admin;
 mod catalog;
 mod controller;
 mod directory;
+mod mirroring;
 mod placement;
 mod placer;
 mod roster;
@@ -23,6 +24,7 @@ pub use admin::{AdminRequest, BrokerStatus, ClusterStatus};
 pub use catalog::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome, TopicKey};
 pub use controller::next_moves;
 pub use directory::{Claim, Directory};
+pub use mirroring::{MirrorChange, Mirroring, Origin};
 pub use placement::{Layout, Placement, Policy};
 pub use placer::Placer;
 pub use roster::{

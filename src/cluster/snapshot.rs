@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::catalog::Counters;
-use super::{Catalog, Roster, Topic, Users};
+use super::{Catalog, Mirroring, Roster, Topic, Users};
 use crate::access::{Acl, AclFilter, Quotas};
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +22,7 @@ enum Section {
     Acls(Vec<Acl>),
     Users(Arc<Users>),
     Quotas(Arc<Quotas>),
+    Mirroring(Vec<(Uuid, Mirroring)>),
 }
 
 impl Catalog {
@@ -30,10 +32,12 @@ impl Catalog {
             roster: self.roster.clone(),
             topics: self.topics().cloned().collect(),
         };
+        let copies = (self.topics()).filter_map(|it| Some((it.id, it.mirroring.clone()?)));
         let sections = vec![
             Section::Acls(self.acls.matching(&AclFilter::default())),
             Section::Users(self.users.clone()),
             Section::Quotas(self.quotas.clone()),
+            Section::Mirroring(copies.collect()),
         ];
         postcard::to_stdvec(&(snapshot, sections)).expect("writing to memory")
     }
@@ -52,6 +56,15 @@ impl Catalog {
         for section in sections {
             match section {
                 Section::Quotas(quotas) => catalog.quotas = quotas,
+                Section::Mirroring(copies) => {
+                    for (id, mirroring) in copies {
+                        let topic = catalog.topic_by_id(id);
+                        let mut topic =
+                            Topic::clone(topic.ok_or(postcard::Error::DeserializeBadEncoding)?);
+                        topic.mirroring = Some(mirroring);
+                        catalog.put(topic.into());
+                    }
+                }
                 Section::Acls(acls) => {
                     for acl in &acls {
                         let added = Arc::make_mut(&mut catalog.acls).add(acl);

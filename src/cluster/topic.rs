@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::TopicSettings;
+use super::{Mirroring, TopicSettings};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
 
@@ -21,6 +21,9 @@ pub struct Topic {
     /// The Raft group behind each partition, by partition number.
     pub partitions: Vec<GroupId>,
     pub settings: TopicSettings,
+    /// Stored apart from the rest, in a section of the catalog.
+    #[serde(skip)]
+    pub mirroring: Option<Mirroring>,
 }
 
 impl Topic {

@@ -1,7 +1,7 @@
 //! One Kafka connection. Replies leave in the order of their requests.
 //!
-//! Produce requests overlap, so that they can share a commit. Any other request waits for those
-//! before it and is answered alone, as in Kafka.
+//! Produce requests overlap, as a mirror's appends do, so that they can share a commit. Any other
+//! request waits for those before it and is answered alone, as in Kafka.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -17,7 +17,7 @@ use futures::future::{Either, LocalBoxFuture, poll_fn, select};
 use kafka_protocol::messages::ApiKey;
 
 use super::sasl::Conversation;
-use super::{Close, Session, frame_bytes_max};
+use super::{Close, Session, frame_bytes_max, mirroring};
 use crate::access::Direction;
 use crate::broker::{Admission, Broker, Caller, Memory, Origin};
 use crate::link::{BUFFER_BYTES, Frame, Inbound, Link, Outbound};
@@ -73,6 +73,16 @@ pub async fn serve(broker: &Rc<Broker>, link: &mut Link, caller: Caller) -> io::
 }
 
 impl Pipeline {
+    /// Yields when there is room for another.
+    async fn add(&self, reply: LocalBoxFuture<'static, Reply>) {
+        self.replies.borrow_mut().push_back(reply);
+        self.unanswered.update(|count| count + 1);
+        self.submitted.notify();
+        (self.answered)
+            .until(|| self.unanswered.get() < PIPELINE_MAX)
+            .await;
+    }
+
     async fn drained(&self) {
         self.answered.until(|| self.unanswered.get() == 0).await;
     }
@@ -93,13 +103,10 @@ async fn read_requests(
         let is = |api: ApiKey| frame.bytes.starts_with(&(api as i16).to_be_bytes());
         if is(ApiKey::Produce) {
             let reply = session.produce(frame.bytes, frame.lease)?;
-            pipeline.replies.borrow_mut().push_back(reply.boxed_local());
-            pipeline.unanswered.update(|count| count + 1);
-            pipeline.submitted.notify();
-            pipeline
-                .answered
-                .until(|| pipeline.unanswered.get() < PIPELINE_MAX)
-                .await;
+            pipeline.add(reply.boxed_local()).await;
+        } else if (frame.bytes).starts_with(&mirroring::APPEND_API.key.to_be_bytes()) {
+            let reply = mirroring::submit(&frame.bytes, session, Some(frame.lease))?;
+            pipeline.add(reply.boxed_local()).await;
         } else if let Some((admission, origin)) = login.filter(|_| is(ApiKey::SaslHandshake)) {
             drop(frame.lease);
             pipeline.drained().await;

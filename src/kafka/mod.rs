@@ -23,6 +23,7 @@ mod fetch_session;
 mod groups;
 mod list_offsets;
 mod metadata;
+pub mod mirroring;
 pub mod monitor;
 mod offset_for_leader_epoch;
 pub mod private;

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::Session;
 use super::codec::{Close, Reader};
+use super::mirroring::{APPEND_API, BeginCopy, FindTips, ListCopies, Promote};
 use super::monitor::Monitor;
 use crate::cluster::AdminRequest;
 use crate::error::Refusal;
@@ -20,6 +21,11 @@ pub const VERSION: i16 = 0;
 pub(super) static PRIVATE_APIS: &[PrivateApi] = &[
     PrivateApi::of::<AdminRequest>(),
     PrivateApi::of::<Monitor>(),
+    APPEND_API,
+    PrivateApi::of::<ListCopies>(),
+    PrivateApi::of::<BeginCopy>(),
+    PrivateApi::of::<FindTips>(),
+    PrivateApi::of::<Promote>(),
 ];
 
 /// A request, as both sides know it.

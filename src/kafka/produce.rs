@@ -17,7 +17,7 @@ use crate::record::{Compression, Header};
 use crate::runtime::Lease;
 
 /// What a topic or partition in a request takes until it is answered, however small its batch.
-const ENTRY_BYTES: usize = 384;
+pub(super) const ENTRY_BYTES: usize = 384;
 
 pub(super) const API: Api = Api {
     key: ApiKey::Produce as i16,

@@ -1,5 +1,6 @@
 //! Ending transactions, on a coordinator's order or an administrator's, and showing the open ones.
 
+use super::copy::{Role, mirrors_only};
 use super::state::Command;
 use super::{Partition, Proposal};
 use crate::error::{ErrorCode, Refusal};
@@ -37,7 +38,8 @@ impl Partition {
             let has_ended = || serial <= proposed.transactor(applied, producer_id).serial;
             let is_repeat = known > Some(epoch)
                 || (known == Some(epoch) && (marker.bumps_epoch || has_ended()));
-            (proposed.end, is_repeat)
+            // A copy has refused the transaction's batches, and has no offset to spare.
+            (proposed.end, is_repeat || proposed.role == Role::Copy)
         };
         if !is_repeat {
             self.propose_marker(producer_id, epoch, marker.control(), now_ms)?;
@@ -70,6 +72,9 @@ impl Partition {
     ) -> Result<Proposal, Refusal> {
         let (offset, known_epoch, transactor) = {
             let (proposed, state) = (self.proposed()?, self.replica.machine.borrow());
+            if proposed.role == Role::Copy {
+                return Err(mirrors_only());
+            }
             let known_epoch = (proposed.producers).epoch(&state.applied.producers, producer_id);
             let transactor = proposed.transactor(&state.applied, producer_id);
             (proposed.end, known_epoch, transactor)

@@ -5,6 +5,7 @@
 mod aborts;
 mod age;
 mod committed;
+mod copy;
 mod enrolment;
 mod epochs;
 mod lookup;
@@ -23,6 +24,7 @@ use std::sync::Weak;
 use bytes::Bytes;
 
 pub use age::AgeFinder;
+pub use copy::{Tip, promoted};
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
 pub use salvage::StandIns;
@@ -283,7 +285,7 @@ impl Partition {
     fn proposed(&self) -> Result<RefMut<'_, Proposed>, Refusal> {
         let (term, mut proposed) = (self.replica.check_leading()?, self.proposed.borrow_mut());
         if proposed.term != term {
-            *proposed = Proposed::new(term, self.high_watermark());
+            *proposed = Proposed::new(term, &self.replica.machine.borrow().applied);
         }
         Ok(proposed)
     }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::copy::{Role, mirrors_only};
 use super::producers::{InFlight, Sent, Verdict};
 use super::state::Applied;
 use super::transactions::Transactor;
@@ -13,16 +14,18 @@ use crate::record::{Control, Header, Offset};
 pub struct Proposed {
     pub term: u64,
     pub end: Offset,
+    pub role: Role,
     pub producers: InFlight,
     /// Those with batches in flight or just landed, each with its last batch's offset.
     transactors: FxHashMap<i64, (Offset, Transactor)>,
 }
 
 impl Proposed {
-    pub fn new(term: u64, end: Offset) -> Self {
+    pub fn new(term: u64, applied: &Applied) -> Self {
         Self {
             term,
-            end,
+            end: applied.end,
+            role: applied.role,
             ..Self::default()
         }
     }
@@ -36,6 +39,9 @@ impl Proposed {
 
     /// Judges a producer's batch.
     pub fn judge(&self, applied: &Applied, header: Header) -> Result<Verdict, Refusal> {
+        if self.role == Role::Copy {
+            return Err(mirrors_only());
+        }
         let sent = Sent::new(header, self.end);
         let verdict = self.producers.judge(&applied.producers, sent)?;
         let id = header.producer_id();

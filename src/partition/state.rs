@@ -5,6 +5,7 @@ use std::sync::Weak;
 use serde::{Deserialize, Serialize};
 
 use super::committed::Recovered;
+use super::copy::Role;
 use super::epochs::Epochs;
 use super::producers::{Producers, Sent};
 use super::transactions::Transactions;
@@ -33,6 +34,8 @@ pub(super) struct Applied {
     pub producers: Producers,
     #[serde(skip)]
     pub transactions: Transactions,
+    #[serde(skip)]
+    pub role: Role,
 }
 
 impl Applied {
@@ -46,6 +49,7 @@ impl Applied {
 #[derive(Serialize, Deserialize)]
 enum Section {
     Transactions(Transactions),
+    Role(Role),
 }
 
 /// New variants go last: their order is the disk format.
@@ -57,6 +61,9 @@ pub(super) enum Command {
         producer_id: i64,
         serial: u64,
     },
+    Become(Role),
+    /// Deletes all that a copy has. Its source has dropped what came next, markers and all.
+    Abandon,
 }
 
 impl Command {
@@ -75,7 +82,10 @@ impl Machine for State {
         applied.epochs.note(entry.leader_epoch(), entry.offset);
         if let Some((header, batch)) = entry.header().zip(entry.batch()) {
             applied.end = entry.end_offset();
-            applied.producers.note(Sent::new(header, entry.offset));
+            // A copy's producers never retry here, and a long log has very many.
+            if applied.role != Role::Copy || header.is_transactional() {
+                applied.producers.note(Sent::new(header, entry.offset));
+            }
             if header.is_transactional() {
                 applied.transactions.note(header, batch, entry.offset);
             }
@@ -89,13 +99,21 @@ impl Machine for State {
                     producer_id,
                     serial,
                 } => applied.transactions.note_serial(producer_id, serial),
+                Command::Become(role) => applied.role = role,
+                Command::Abandon => {
+                    applied.deleted_below = applied.end;
+                    applied.transactions.forget_open();
+                }
             }
         }
     }
 
     fn snapshot(&self) -> Vec<u8> {
         let transactions = self.applied.transactions.abridged(ABORTS_SAVED_MAX);
-        let sections = vec![Section::Transactions(transactions)];
+        let sections = vec![
+            Section::Transactions(transactions),
+            Section::Role(self.applied.role),
+        ];
         postcard::to_stdvec(&(&self.applied, sections)).expect("writing to memory")
     }
 
@@ -109,6 +127,7 @@ impl Machine for State {
         for section in sections {
             match section {
                 Section::Transactions(transactions) => self.applied.transactions = transactions,
+                Section::Role(role) => self.applied.role = role,
             }
         }
         (self.recovered, self.restore_count) = (None, self.restore_count + 1);

@@ -40,7 +40,7 @@ impl Transactor {
         self.last_timestamp = header.max_timestamp();
         if let Some(control) = control {
             (self.open_since, self.coordinator_epoch) = (None, control.coordinator_epoch);
-        } else if !header.is_control() {
+        } else if !header.is_control() && header.record_count() > 0 {
             self.open_since.get_or_insert(offset);
         }
     }
@@ -75,6 +75,12 @@ impl Transactions {
             }
             _ => {}
         }
+    }
+
+    /// For when the open transactions' records have been deleted, and their markers never come.
+    pub fn forget_open(&mut self) {
+        self.open.clear();
+        (self.transactors.values_mut()).for_each(|it| it.open_since = None);
     }
 
     pub fn note_serial(&mut self, producer_id: i64, serial: u64) {

@@ -143,6 +143,10 @@ impl<'a> Header<'a> {
         (self.attributes() & DELETE_HORIZON_FLAG != 0).then_some(base_timestamp)
     }
 
+    pub(super) fn crc(self) -> u32 {
+        u32::from_be_bytes(self.field(at::CRC))
+    }
+
     #[inline]
     pub(super) fn attributes(self) -> u16 {
         u16::from_be_bytes(self.field(at::ATTRIBUTES))

@@ -12,6 +12,7 @@ mod header;
 mod ids;
 mod layout;
 mod marker;
+mod mirrored;
 mod placeholder;
 mod read;
 mod scan;
@@ -28,6 +29,10 @@ pub use header::{HEADER_BYTES, Header, batches, crc_matches, stamp};
 pub use ids::{LeaderEpoch, Offset};
 pub use layout::{put_varint, take_varint};
 pub use marker::{Control, Marker};
+pub use mirrored::{
+    SKIPPED_OFFSETS_MAX, can_be_mirrored, check_mirrored, is_mirrored_producer, is_same_batch,
+    mirrored_header,
+};
 pub use placeholder::placeholders;
 pub use read::{Record, RecordHeader, RecordHeaders, Records, records};
 pub use scan::{first_at_or_after, visit_times};

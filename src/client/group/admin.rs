@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_delete_request::{
 };
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
-    ListGroupsRequest, OffsetDeleteRequest, OffsetFetchRequest,
+    ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 
@@ -43,6 +43,13 @@ pub struct GroupMember {
     pub client_id: String,
     pub host: String,
     pub partitions: Vec<TopicPartition>,
+}
+
+/// A committed offset, with the text that its consumer stored beside it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Commit {
+    pub offset: Offset,
+    pub metadata: StrBytes,
 }
 
 impl Client {
@@ -133,8 +140,18 @@ impl Client {
 
     /// Where the group will resume in each partition for which it has committed.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Offset>> {
+        let commits = self.group_commits(group, false).await?.into_iter();
+        Ok(commits.map(|(name, it)| (name, it.offset)).collect())
+    }
+
+    pub(crate) async fn group_commits(
+        &self,
+        group: &str,
+        require_stable: bool,
+    ) -> Result<BTreeMap<TopicPartition, Commit>> {
         let request = OffsetFetchRequest::default()
             .with_group_id(id(group))
+            .with_require_stable(require_stable)
             .with_topics(None);
         let offsets = self.ask_coordinator(group, &request, 7, |response| {
             check_group(group, response.error_code)?;
@@ -144,7 +161,9 @@ impl Client {
                     let name = TopicPartition::new(topic.name.as_str(), it.partition_index);
                     explain(it.error_code, None, &name)?;
                     if it.committed_offset >= 0 {
-                        offsets.insert(name, Offset(it.committed_offset));
+                        let (offset, metadata) =
+                            (Offset(it.committed_offset), it.metadata.unwrap_or_default());
+                        offsets.insert(name, Commit { offset, metadata });
                     }
                 }
             }
@@ -159,7 +178,26 @@ impl Client {
         group: &str,
         offsets: &BTreeMap<TopicPartition, Offset>,
     ) -> Result<()> {
-        let request = commit_request(id(group), offsets);
+        self.commit_from_outside(group, commit_request(id(group), offsets))
+            .await
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) async fn set_group_commits(
+        &self,
+        group: &str,
+        commits: &BTreeMap<TopicPartition, Commit>,
+    ) -> Result<()> {
+        let offsets = commits.iter().map(|(name, it)| (name.clone(), it.offset));
+        let mut request = commit_request(id(group), &offsets.collect());
+        let partitions = request.topics.iter_mut().flat_map(|it| &mut it.partitions);
+        for (partition, commit) in partitions.zip(commits.values()) {
+            partition.committed_metadata = Some(commit.metadata.clone());
+        }
+        self.commit_from_outside(group, request).await
+    }
+
+    async fn commit_from_outside(&self, group: &str, request: OffsetCommitRequest) -> Result<()> {
         let committed = self.ask_coordinator(group, &request, 9, |response| {
             let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
             answers.try_for_each(|answer| check_group(group, answer.error_code))

@@ -19,6 +19,8 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::admin::Commit;
 pub use self::admin::{GroupDescription, GroupMember, GroupSummary};
 pub(super) use self::member::Credentials;
 use self::member::{Event, Member};

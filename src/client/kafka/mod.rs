@@ -1,6 +1,8 @@
 //! A connection that speaks Kafka's protocol: version negotiation, framing and typed calls.
 
 mod fetch;
+#[cfg(feature = "cli")]
+mod line;
 mod login;
 mod produce;
 
@@ -17,6 +19,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 pub use self::fetch::Fetches;
+#[cfg(feature = "cli")]
+pub use self::line::Line;
 pub use self::produce::Produces;
 use super::socket::Socket;
 use super::{ClientOptions, Error, Result, check, native};
@@ -92,16 +96,22 @@ impl Connection {
     }
 
     async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response> {
-        let body_bytes = request.compute_size(version);
-        self.begin::<R>(version, body_bytes.map_err(|e| self.unsupported::<R>(e))?)?;
-        let encoded = request.encode(self.socket.tail(), version);
-        encoded.map_err(|cause| self.unsupported::<R>(cause))?;
+        self.send(request, version, 0)?;
         let Some(tunnel) = &mut self.tunnel else {
             return poll_fn(|cx| self.poll_response::<R>(cx, version)).await;
         };
         let request = self.socket.tail().split().freeze().slice(LENGTH_BYTES..);
         let response = tunnel.ask_group(request).await?;
         self.read_response::<R>(response, version)
+    }
+
+    /// Queues a request, whose frame goes on for `trailing_bytes`.
+    fn send<R: Request>(&mut self, request: &R, version: i16, trailing_bytes: usize) -> Result<()> {
+        let body_bytes = request.compute_size(version);
+        let body_bytes = body_bytes.map_err(|cause| self.unsupported::<R>(cause))?;
+        self.begin::<R>(version, body_bytes + trailing_bytes)?;
+        let encoded = request.encode(self.socket.tail(), version);
+        encoded.map_err(|cause| self.unsupported::<R>(cause))
     }
 
     /// Queues all of a request that comes before its body.

@@ -79,7 +79,7 @@ impl Compaction {
                 self.tombstones_are_ripe(&state, now_ms)
             }
             _ => {
-                self.is_dirty_enough(segments, clean_end, now_ms)
+                self.is_dirty_enough(&state, segments, now_ms)
                     || self.tombstones_are_ripe(&state, now_ms)
             }
         };
@@ -104,7 +104,8 @@ impl Compaction {
         now_ms.saturating_sub(self.tombstone_life_ms)
     }
 
-    fn is_dirty_enough(&self, segments: &[Segment], clean_end: Offset, now_ms: i64) -> bool {
+    fn is_dirty_enough(&self, state: &LogState, segments: &[Segment], now_ms: i64) -> bool {
+        let clean_end = state.cleaned.below;
         let (clean, dirty) = segments.split_at(segments.partition_point(|it| it.end <= clean_end));
         let Some(first) = dirty.first() else {
             return false;
@@ -116,8 +117,9 @@ impl Compaction {
             .position(is_young)
             .map_or(dirty.len(), |at| at + 1)];
         let bytes = |segments: &[Segment]| segments.iter().map(|it| it.bytes).sum::<u64>() as f64;
-        let clean_share =
-            (clean_end - first.start).max(0) as f64 / (first.end - first.start) as f64;
+        // A mirror's copy may begin with a vast gap, which would make the segment seem clean.
+        let start = first.start.max(state.start).min(first.end + -1);
+        let clean_share = (clean_end - start).max(0) as f64 / (first.end - start) as f64;
         let dirty_bytes = bytes(dirty) - clean_share * first.bytes as f64;
         dirty_bytes >= self.dirty_ratio_min * (bytes(clean) + bytes(dirty))
             || self.is_overdue(first, now_ms)

@@ -1,0 +1,317 @@
+//! `leat mirror`: copies topics from another cluster, shows how far it has got, and promotes them.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use clap::Subcommand;
+use regex::Regex;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::complain;
+use super::connect::{block_on, period, read_profile};
+use super::output::{cell, counted, print_json, print_line, print_table};
+use crate::client::registry::Registry;
+use crate::client::{Client, ClientOptions, Destination, OffsetAt, Protocol};
+use crate::kafka::mirroring::Promote;
+use crate::mirror::{self, Mirror, Options, Progress, Registries, TopicStatus};
+
+const EVERYTHING: &str = ".*";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    /// The source: a broker of Leat or Kafka, or several with commas between
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    from: Option<String>,
+
+    /// The destination: a broker of Leat, or several with commas between
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    to: Option<String>,
+
+    /// A TOML file that says how to connect to the source: broker, user, password and TLS
+    #[arg(long, global = true, value_name = "FILE")]
+    from_profile: Option<PathBuf>,
+
+    /// The same for the destination
+    #[arg(long, global = true, value_name = "FILE")]
+    to_profile: Option<PathBuf>,
+
+    /// The topics whose whole names match [default: all but internal ones]
+    #[arg(long, global = true, value_name = "REGEX", value_parser = whole_name)]
+    topics: Option<Regex>,
+
+    /// The groups whose offsets are copied; '' for none
+    #[arg(long, global = true, value_name = "REGEX", value_parser = whole_name)]
+    #[arg(default_value = EVERYTHING)]
+    groups: Regex,
+
+    /// The source's schema registry, to copy schemas too
+    #[arg(long, global = true, value_name = "URL")]
+    from_registry: Option<String>,
+
+    /// The destination's schema registry: the --http-listen of one of its brokers
+    #[arg(long, global = true, value_name = "URL")]
+    to_registry: Option<String>,
+
+    /// The subjects that are copied, along with those that they refer to
+    #[arg(long, global = true, value_name = "REGEX", value_parser = whole_name)]
+    #[arg(default_value = EVERYTHING)]
+    subjects: Regex,
+
+    /// Copy what the source holds now, and exit
+    #[arg(long)]
+    once: bool,
+
+    /// How often to look for new topics, settings, group offsets and schemas
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
+    interval: Duration,
+
+    /// How long a broker may take to answer, and any but a continuous mirror keeps trying
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = period)]
+    timeout: Duration,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the destination's copies and, with --from, how far behind they are
+    Status {
+        /// A line for each partition
+        #[arg(long)]
+        partitions: bool,
+
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hand copies over to producers for good; with --from, only once they are complete
+    Promote,
+}
+
+fn whole_name(pattern: &str) -> Result<Regex, regex::Error> {
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?s:{pattern})$")))
+}
+
+pub fn run(args: Args) -> Result<()> {
+    block_on(async {
+        match args.action {
+            None => args.copy().await,
+            Some(Action::Promote) => args.promote().await,
+            Some(Action::Status { partitions, json }) => {
+                let (source, target) = (args.source().await?, args.target().await?);
+                let statuses = mirror::status(source.as_ref(), &target, &args.topics()).await?;
+                match json {
+                    true => print_json(&statuses),
+                    false if partitions => print_partitions(&statuses),
+                    false => print_topics(&statuses),
+                }
+            }
+        }
+    })
+}
+
+impl Args {
+    async fn copy(&self) -> Result<()> {
+        let missing = "name the source with --from HOST:PORT";
+        let source = self.source().await?.context(missing)?;
+        let mirror = self.mirror(source, self.target().await?, self.topics())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let (began, mut is_cut_short) = (Instant::now(), true);
+        let work = async {
+            let outcome = match self.once {
+                true => mirror.catch_up().await,
+                false => mirror.run().await,
+            };
+            is_cut_short = false;
+            outcome
+        };
+        tokio::select! {
+            outcome = work => outcome?,
+            outcome = show_progress(&mirror) => outcome?,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        print_progress(mirror.progress(), 0, began.elapsed())?;
+        ensure!(!(self.once && is_cut_short), "interrupted before the end");
+        Ok(())
+    }
+
+    async fn promote(&self) -> Result<()> {
+        let missing = "promotion cannot be undone, so name the topics with --topics REGEX";
+        let names = self.topics.as_ref().context(missing)?;
+        let target = self.target().await?;
+        let copies = mirror::copies(&target, names).await?;
+        ensure!(!copies.is_empty(), "no copy matches --topics");
+        if let Some(source) = self.source().await?
+            && copies.iter().any(|(_, mirroring)| !mirroring.is_promoted)
+        {
+            let completed = self.complete(source, &target, names).await;
+            completed.context("nothing was promoted")?;
+        }
+        for (topic, _) in mirror::copies(&target, names).await? {
+            let (name, topic_id) = (topic.name, topic.id);
+            let promoted = target.ask_privately(Destination::Any, Promote { topic_id });
+            let failed = || format!("cannot promote {name}; run this again to finish");
+            print_line(&match promoted.await.with_context(failed)? {
+                0 => format!("promoted {name}"),
+                count => format!(
+                    "promoted {name}, and aborted {} in its partitions",
+                    counted(count, "open transaction")
+                ),
+            })?;
+        }
+        if let Some(url) = &self.to_registry {
+            mirror::promote_registry(&self.registry(url, self.to_profile.as_ref())?)?;
+            print_line("promoted the schema registry")?;
+        }
+        Ok(())
+    }
+
+    /// Copies what is missing, and checks that the source has had no more meanwhile.
+    async fn complete(&self, source: Client, target: &Client, names: &Regex) -> Result<()> {
+        let mirror = self.mirror(source.clone(), target.clone(), names.clone())?;
+        mirror.catch_up().await?;
+        for status in mirror::status(Some(&source), target, names).await? {
+            let (topic, Some(lag)) = (&status.topic, status.lag) else {
+                continue;
+            };
+            if lag > 0 {
+                bail!("the source is still taking records for {topic}; stop its producers first");
+            }
+            // Even one that has been committed, whose markers are on their way.
+            if target.offsets(topic, OffsetAt::Stable).await?
+                != target.offsets(topic, OffsetAt::End).await?
+            {
+                bail!("a transaction is open in {topic}; wait until it ends or times out");
+            }
+        }
+        Ok(())
+    }
+
+    fn mirror(&self, source: Client, target: Client, topics: Regex) -> Result<Mirror> {
+        let registries = match (&self.from_registry, &self.to_registry) {
+            (None, None) => None,
+            (Some(from), Some(to)) => Some(Registries {
+                source: self.registry(from, self.from_profile.as_ref())?,
+                target: self.registry(to, self.to_profile.as_ref())?,
+                subjects: self.subjects.clone(),
+            }),
+            _ => bail!("to copy schemas, give both --from-registry and --to-registry"),
+        };
+        let options = Options {
+            topics,
+            groups: self.groups.clone(),
+            registries,
+            awaits_offsets: matches!(self.action, Some(Action::Promote)),
+            interval: self.interval,
+            patience: self.timeout,
+        };
+        Ok(Mirror::new(source, target, options, complain))
+    }
+
+    fn topics(&self) -> Regex {
+        let all = || whole_name(EVERYTHING).expect("a sound pattern");
+        self.topics.clone().unwrap_or_else(all)
+    }
+
+    async fn source(&self) -> Result<Option<Client>> {
+        let source = self.connect(&self.from, self.from_profile.as_ref());
+        source.await.context("the source")
+    }
+
+    async fn target(&self) -> Result<Client> {
+        let target = self.connect(&self.to, self.to_profile.as_ref());
+        let target = target.await.context("the destination")?;
+        target.context("name the destination with --to HOST:PORT")
+    }
+
+    async fn connect(
+        &self,
+        address: &Option<String>,
+        profile: Option<&PathBuf>,
+    ) -> Result<Option<Client>> {
+        let is_named = profile.is_some();
+        let profile = read_profile(profile)?;
+        let Some(address) = address.clone().or(profile.broker) else {
+            ensure!(!is_named, "its profile names no broker");
+            return Ok(None);
+        };
+        let options = ClientOptions {
+            protocol: Protocol::Kafka,
+            client_id: "leat-mirror".into(),
+            request_timeout: self.timeout,
+            security: profile.security,
+        };
+        Ok(Some(Client::connect(&address, options).await?))
+    }
+
+    fn registry(&self, url: &str, profile: Option<&PathBuf>) -> Result<Registry> {
+        Ok(Registry::new(
+            url,
+            self.timeout,
+            &read_profile(profile)?.security,
+        )?)
+    }
+}
+
+/// Prints a line whenever something has changed: each second for a person, and less often for a log.
+async fn show_progress(mirror: &Mirror) -> Result<()> {
+    let interval = Duration::from_secs(if io::stdout().is_terminal() { 1 } else { 10 });
+    let mut before = None::<Progress>;
+    loop {
+        tokio::time::sleep(interval).await;
+        let now = mirror.progress();
+        if before != Some(now) {
+            print_progress(now, before.map_or(0, |it| it.bytes), interval)?;
+        }
+        before = Some(now);
+    }
+}
+
+fn print_progress(now: Progress, bytes_before: u64, since: Duration) -> Result<()> {
+    let rate = (now.bytes - bytes_before) as f64 / since.as_secs_f64();
+    let stalled = (now.stalled > 0).then(|| format!(", {} stalled", now.stalled));
+    print_line(&format!(
+        "{}{}: copied {} ({}, {}/s), lag {}",
+        counted(now.partitions, "partition"),
+        stalled.unwrap_or_default(),
+        counted(now.records as usize, "record"),
+        ByteSize(now.bytes),
+        ByteSize(rate as u64),
+        now.lag
+    ))
+}
+
+fn print_topics(statuses: &[TopicStatus]) -> Result<()> {
+    let rows = statuses.iter().map(|it| {
+        [
+            it.topic.clone(),
+            it.state.into(),
+            it.source_cluster.clone(),
+            it.partitions.len().to_string(),
+            cell(it.lag),
+        ]
+    });
+    print_table(["TOPIC", "STATE", "SOURCE", "PARTITIONS", "LAG"], rows)
+}
+
+fn print_partitions(statuses: &[TopicStatus]) -> Result<()> {
+    let rows = statuses.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| {
+            [
+                topic.topic.clone(),
+                it.partition.to_string(),
+                it.end.to_string(),
+                cell(it.source_end),
+                cell(it.lag),
+            ]
+        })
+    });
+    print_table(["TOPIC", "PARTITION", "END", "SOURCE-END", "LAG"], rows)
+}
