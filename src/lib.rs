@@ -46,3 +46,5 @@ mod simulation;
 pub mod storage;
 #[cfg(feature = "server")]
 pub mod transactions;
+#[cfg(all(test, feature = "server"))]
+mod transcript;

@@ -39,6 +39,8 @@ class PromptKafka(Kafka):
             "broker.session.timeout.ms": 4000,
             "group.initial.rebalance.delay.ms": 0,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
             "log.initial.task.delay.ms": 100,
             "log.retention.check.interval.ms": 500,
             "log.segment.delete.delay.ms": 100,

@@ -37,8 +37,10 @@ def as_member(member, epoch=None):
 
 
 def test_the_new_protocol_is_announced(client):
-    features = client.call("ApiVersions", 4).finalized_features
-    assert {it.name: it.max_version_level for it in features}["transaction.version"] == 2
+    def levels():
+        return {f.name: f.max_version_level for f in client.call("ApiVersions", 4).finalized_features}
+
+    assert eventually(lambda: levels().get("transaction.version")) == 2
 
 
 def test_records_and_offsets_commit_and_abort_together(client, brokers, producer):
@@ -123,6 +125,7 @@ def test_delayed_requests_cannot_reach_into_the_next_transaction(brokers, new, t
 def test_what_no_marker_would_ever_reach_is_refused(brokers, old, topic):
     group = unique_name()
     assert (old.send(topic, b"a"), old.send_offset(group, topic, 1), old.commit()) == (OK,) * 3
+    old.await_state("CompleteCommit")
     assert old.send(topic, b"stray", enrol=False) == Error.TRANSACTION_ABORTABLE
     assert old.send_offset(group, topic, 2, enrol=False) == Error.TRANSACTION_ABORTABLE
     assert old.send_offset(group, topic, 2, enrol=False, version=3) == Error.INVALID_TXN_STATE

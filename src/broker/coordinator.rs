@@ -18,6 +18,7 @@ use crate::groups::{
 };
 use crate::replication::{Machine, Ticket};
 use crate::storage::{Entry, GroupId, Payload};
+use crate::transactions::{Enrolment, Verdict};
 
 const COORDINATOR_COUNT: u64 = *COORDINATORS.end() - *COORDINATORS.start() + 1;
 
@@ -126,7 +127,7 @@ impl GroupSeat {
     pub async fn stage(
         &self,
         broker: &impl Appoints<Coordinator>,
-        producer_id: i64,
+        (producer_id, enrolment): (i64, Enrolment),
         enrolled: impl Future<Output = Result<(u64, Authority), ErrorCode>>,
         group: &str,
         commit: Commit,
@@ -143,7 +144,12 @@ impl GroupSeat {
         };
         self.ask(broker, |coordinator| {
             let has_kept_the_lead = Rc::strong_count(&ended) > 1;
-            if !has_kept_the_lead || ended.1.get() >= serial {
+            // Where transactions share an epoch, a slow answer may be about the next one.
+            let first_overtaking = match enrolment {
+                Enrolment::Add => serial,
+                Enrolment::Verify => 1,
+            };
+            if !has_kept_the_lead || ended.1.get() >= first_overtaking {
                 return Err(ErrorCode::CoordinatorLoadInProgress);
             }
             coordinator.stage(group, commit, transaction, authority)
@@ -155,17 +161,20 @@ impl GroupSeat {
     pub async fn conclude(
         &self,
         broker: &impl Appoints<Coordinator>,
-        transaction: Transaction,
-        is_commit: bool,
+        verdict: Verdict,
         authority: Authority,
     ) -> Result<(), ErrorCode> {
+        let transaction = Transaction {
+            producer_id: verdict.producer.id,
+            serial: verdict.serial,
+        };
         self.run(broker, |coordinator, aside| {
             for (producer_id, ended) in aside.enrolling.iter().map(Rc::as_ref) {
                 if *producer_id == transaction.producer_id {
                     ended.set(ended.get().max(transaction.serial));
                 }
             }
-            coordinator.conclude(transaction, is_commit, authority);
+            coordinator.conclude(transaction, verdict.is_commit, authority);
         })?;
         self.once_durable((), self.replica.ticket()).await
     }

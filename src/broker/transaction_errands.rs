@@ -15,7 +15,7 @@ use super::transaction_seat::{Reach, TransactionSeat, marker_for};
 use super::transactions::{COORDINATOR_COUNT, transaction_coordinator_of};
 use crate::cluster::{COORDINATORS, NodeId};
 use crate::error::{ErrorCode, Refusal};
-use crate::groups::{Authority, Now, Transaction};
+use crate::groups::{Authority, Now};
 use crate::storage::{GroupId, Log, StorageError};
 use crate::transactions::{Coordinator, Enrolment, Producer, Store, TransactionalId, Verdict};
 
@@ -135,13 +135,8 @@ impl Errand for Conclude {
             authority,
             logs,
         } = self;
-        let transaction = Transaction {
-            producer_id: verdict.producer.id,
-            serial: verdict.serial,
-        };
         let conclude = async move |broker: Rc<Broker>, seat: Rc<GroupSeat>| {
-            seat.conclude(&broker, transaction, verdict.is_commit, authority)
-                .await
+            seat.conclude(&broker, verdict, authority).await
         };
         let marker = marker_for(verdict, authority);
         let (groups, partitions): (Vec<GroupId>, Vec<GroupId>) =

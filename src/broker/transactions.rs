@@ -135,7 +135,7 @@ impl Broker {
             let results = broker.on_seat(log, async move |broker, seat: Rc<GroupSeat>| {
                 let _space = broker.admit_offsets(&group, &commit)?;
                 let enrolled = async { enrol.send(&broker).await.map_err(as_groups_error) };
-                seat.stage(&broker, producer.id, enrolled, &group, commit)
+                seat.stage(&broker, (producer.id, enrolment), enrolled, &group, commit)
                     .await
             });
             results.await.unwrap_or_else(|code| vec![Err(code); count])

@@ -1,4 +1,4 @@
-//! A seeded world in which the real storage, replication, partition and group code runs.
+//! A seeded world in which the real storage, replication, partition and coordinator code runs.
 //!
 //! One thread, one virtual clock and one random generator drive everything, so a seed replays
 //! exactly. A scenario is an async function that [`for_each_seed`] gives a [`World`]. It boots

@@ -9,8 +9,8 @@ use super::{Delivery, Status, Store, TransactionalId, Verdict};
 use crate::groups::Now;
 
 /// How long an unused id is remembered, as in Kafka, and how long when memory is short.
-pub(super) const IDLE_LIFE_MS: i64 = 7 * 24 * 3_600_000;
-pub(super) const IDLE_LIFE_MIN_MS: i64 = 3_600_000;
+const IDLE_LIFE_MS: i64 = 7 * 24 * 3_600_000;
+const IDLE_LIFE_MIN_MS: i64 = 3_600_000;
 /// How long a record that nobody needs may wait for another to travel with.
 const LAZY_RECORD_DELAY_MS: i64 = 1_000;
 

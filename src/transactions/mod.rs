@@ -9,6 +9,8 @@ mod coordinator;
 mod entry;
 mod requests;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -16,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 pub use coordinator::{Coordinator, Effects};
 pub use entry::{Phase, Status};
-pub use requests::TIMEOUT_MAX_MS;
 pub use store::Store;
 
 use crate::error::ErrorCode;

@@ -8,7 +8,7 @@ use crate::error::ErrorCode;
 use crate::storage::GroupId;
 
 /// Kafka's default `transaction.max.timeout.ms`.
-pub const TIMEOUT_MAX_MS: i32 = 900_000;
+const TIMEOUT_MAX_MS: i32 = 900_000;
 /// The longest string that every version of Kafka's protocol can carry back.
 const ID_BYTES_MAX: usize = i16::MAX as usize;
 

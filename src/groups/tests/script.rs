@@ -1,5 +1,4 @@
 //! Runs the transcripts beside this file: each `> command` is followed by the replies it causes.
-//! `REWRITE_TRANSCRIPTS=1` writes the actual replies back, for review in a diff.
 //!
 //! A command is a verb, perhaps a member's nickname, and `key=value` options. Members remember
 //! their id and epoch, as clients do. `t2` is partition 2 of topic `t`. Times are in seconds.
@@ -7,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
-use std::{env, fs};
 
 use super::world::{GROUP, World, join};
 use crate::groups::embedded::{read_assignment, write_assignment};
@@ -32,6 +30,15 @@ impl Line<'_> {
 
     fn number(&self, key: &str) -> Option<i32> {
         self.get(key).map(|it| it.parse().unwrap())
+    }
+
+    fn transaction(&self) -> Option<(Transaction, Authority)> {
+        let transaction = Transaction {
+            producer_id: self.number("producer")?.into(),
+            serial: self.number("serial")? as u64,
+        };
+        let term = self.number("term").unwrap_or(1) as u64;
+        Some((transaction, Authority { log: 17, term }))
     }
 
     fn list(&self, key: &str) -> Option<Vec<&str>> {
@@ -100,6 +107,13 @@ impl Stage {
             "describe" => return Some(self.describe()),
             "heartbeat" => return Some(outcome(self.world.coordinator.heartbeat(GROUP, &caller))),
             "delete" => return Some(outcome(self.world.coordinator.delete(GROUP))),
+            "conclude" => {
+                let (transaction, authority) = line.transaction().unwrap();
+                let is_commit = line.subject == "commit";
+                self.world
+                    .coordinator
+                    .conclude(transaction, is_commit, authority);
+            }
             "leave" => {
                 let results = self.world.coordinator.leave(GROUP, &[caller]);
                 return Some(outcome(results.and_then(|it| it[0])));
@@ -210,7 +224,12 @@ impl Stage {
             knows_member_epochs: line.get("old").is_none(),
             offsets: offsets.collect(),
         };
-        let results = self.world.coordinator.commit(GROUP, commit);
+        let coordinator = &mut self.world.coordinator;
+        let results = match line.transaction() {
+            None => Ok(coordinator.commit(GROUP, commit)),
+            Some((transaction, by)) => coordinator.stage(GROUP, commit, transaction, by),
+        };
+        let results = results.unwrap_or_else(|code| vec![Err(code)]);
         Vec::from_iter(results.into_iter().map(outcome)).join(" ")
     }
 
@@ -219,7 +238,13 @@ impl Stage {
         let show = |(at, it): (&TopicPartition, &Committed)| {
             format!("{}={}", self.show_one(at), it.offset)
         };
-        format!("[{}]", spaced(offsets.iter().map(show)))
+        let unstable = Some(self.world.coordinator.unstable(GROUP)).filter(|it| !it.is_empty());
+        let unstable = unstable.map(|it| format!(" unstable={}", self.show(&it)));
+        format!(
+            "[{}]{}",
+            spaced(offsets.iter().map(show)),
+            unstable.unwrap_or_default()
+        )
     }
 
     fn describe(&self) -> String {
@@ -324,33 +349,17 @@ impl Stage {
 
 /// Each `== title` starts a scenario with a fresh coordinator and a topic `t` of four partitions.
 fn check(name: &str) {
-    let path = format!(
-        "{}/src/groups/tests/transcripts/{name}.txt",
-        env!("CARGO_MANIFEST_DIR")
-    );
-    let expected = fs::read_to_string(&path).unwrap();
-    let (mut actual, mut stage) = (String::new(), None);
-    for line in expected.lines().filter(|line| !line.starts_with(' ')) {
-        actual += &format!("{line}\n");
-        if line.starts_with("==") {
-            let stage = stage.insert(Stage {
-                world: World::new(usize::MAX),
-                callers: BTreeMap::new(),
-                tickets: Vec::new(),
-            });
-            stage.world.set_topic("t", 4);
-        } else if let Some(command) = line.strip_prefix("> ") {
-            for reply in stage.as_mut().unwrap().run(command) {
-                actual += &format!("    {reply}\n");
-            }
+    let new_stage = || {
+        let mut world = World::new(usize::MAX);
+        world.set_topic("t", 4);
+        Stage {
+            world,
+            callers: BTreeMap::new(),
+            tickets: Vec::new(),
         }
-    }
-    if env::var_os("REWRITE_TRANSCRIPTS").is_some() {
-        return fs::write(path, actual).unwrap();
-    }
-    for (index, (actual, expected)) in actual.split('\n').zip(expected.split('\n')).enumerate() {
-        assert_eq!(actual, expected, "{path}:{}", index + 1);
-    }
+    };
+    let path = format!("src/groups/tests/transcripts/{name}.txt");
+    crate::transcript::check(&path, new_stage, Stage::run);
 }
 
 #[test]
@@ -371,4 +380,9 @@ fn groups_change_protocol_as_their_transcript_says() {
 #[test]
 fn offsets_follow_their_transcript() {
     check("offsets");
+}
+
+#[test]
+fn transactional_offsets_follow_their_transcript() {
+    check("transactions");
 }

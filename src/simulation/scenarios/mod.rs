@@ -8,3 +8,4 @@ mod groups;
 mod lone;
 mod memory;
 mod replication;
+mod transactions;
