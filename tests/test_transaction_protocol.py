@@ -1,5 +1,8 @@
 """The transaction coordinator, request by request, in the older protocol and in KIP-890's."""
 
+from types import SimpleNamespace
+from uuid import uuid4
+
 import pytest
 
 from support.calls import unique_name
@@ -38,7 +41,9 @@ def as_member(member, epoch=None):
 
 def test_the_new_protocol_is_announced(client):
     def levels():
-        return {f.name: f.max_version_level for f in client.call("ApiVersions", 4).finalized_features}
+        return {
+            f.name: f.max_version_level for f in client.call("ApiVersions", 4).finalized_features
+        }
 
     assert eventually(lambda: levels().get("transaction.version")) == 2
 
@@ -138,6 +143,19 @@ def test_partitions_are_added_all_or_none(old, topic):
     assert old.describe().transaction_state == "Empty"
 
 
+def test_the_brokers_version_adds_and_verifies_partitions(brokers, old, topic):
+    def enrol(verify_only):
+        def pick(reply):
+            result = reply.results_by_transaction[0].topic_results[0].results_by_partition[0]
+            return SimpleNamespace(error_code=result.partition_error_code)
+
+        fields = {"verify_only": verify_only, "topics": [{"name": topic, "partitions": [0]}]}
+        asked = [old.identity() | fields]
+        return brokers.ask("AddPartitionsToTxn", 5, pick, transactions=asked).error_code
+
+    assert [enrol(True), enrol(False), enrol(True)] == [Error.TRANSACTION_ABORTABLE, OK, OK]
+
+
 def test_bad_ids_and_timeouts_are_refused(brokers, producer, topic):
     assert Transactor(brokers, transactional_id="").init() == Error.INVALID_REQUEST
     for timeout_ms in (-1, 0, 900_001):
@@ -209,6 +227,22 @@ def test_offsets_are_fenced_by_the_consumer_protocols_epochs(consumer, producer,
     assert producer.send_offset(group, topic, 1, **ahead) == Error.ILLEGAL_GENERATION
     assert producer.send_offset(group, topic, 1, **as_member(consumer)) == OK
     assert producer.send_offset(group, topic, 2) == OK
+
+
+def test_the_latest_offset_commit_goes_by_topic_id_and_names_its_errors(consumer, new, topic):
+    consumer = consumer()
+    group, topic_id = consumer.group, consumer.describe_topic(topic).topic_id
+
+    def send(topic_id, **member):
+        return new.send_offset(group, topic_id, 1, version=6, **member)
+
+    assert send(topic_id, **as_member(consumer, 1)) == Error.GROUP_ID_NOT_FOUND
+    consumer.join(topic)
+    consumer.await_count(1)
+    assert send(topic_id, **as_member(consumer, consumer.epoch + 1)) == Error.STALE_MEMBER_EPOCH
+    assert send(uuid4()) == Error.UNKNOWN_TOPIC_ID
+    assert (send(topic_id, **as_member(consumer)), new.commit()) == (OK, OK)
+    assert new.brokers.stable_offset(group, topic) == 1
 
 
 def test_transactions_are_described_and_listed(brokers, producer, topic):

@@ -71,13 +71,14 @@ impl Broker {
         caller: &Caller,
         id: TransactionalId,
         producer: Producer,
+        enrolment: Enrolment,
         partitions: Vec<Result<Target<may::Write>>>,
     ) -> Vec<Result<()>> {
         if let Err(code) = self.check_transactor(caller, Operation::Write, &id) {
             return vec![Err(code); partitions.len()];
         }
         let result = match partitions.iter().map(|it| it.map(|it| it.group)).collect() {
-            Ok(logs) => Enrol::new(id, producer, logs, Enrolment::Add)
+            Ok(logs) => Enrol::new(id, producer, logs, enrolment)
                 .serve(self)
                 .await
                 .map(drop),

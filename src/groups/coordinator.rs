@@ -297,7 +297,7 @@ impl Coordinator {
                 group.commit(step, commit, within)
             });
             return results.expect("the group is created");
-        } else if commit.knows_member_epochs && within.is_none() {
+        } else if commit.knows_member_epochs {
             ErrorCode::GroupIdNotFound
         } else {
             ErrorCode::IllegalGeneration

@@ -241,7 +241,6 @@ impl Group {
         if caller.epoch >= 0 || !(is_nameless || self.is_empty()) {
             match self.admit_member(step, commit) {
                 Ok(()) | Err(ErrorCode::RebalanceInProgress) => {}
-                Err(ErrorCode::StaleMemberEpoch) => return Err(ErrorCode::IllegalGeneration),
                 Err(code) => return Err(code),
             }
         }

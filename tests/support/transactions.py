@@ -159,9 +159,10 @@ class Transactor:
         self.brokers.ask("FindCoordinator", 3, key=group)
         if self.protocol == "old" and enrol and (code := self.add_group(group)):
             return code
-        topics = [{"name": topic, "partitions": [{"committed_offset": offset}]}]
-        fields = self.identity() | {"group_id": group, "topics": topics} | member
         version = self.versions["TxnOffsetCommit"] if version is None else version
+        named = {"topic_id" if version >= 6 else "name": topic}
+        topics = [named | {"partitions": [{"committed_offset": offset}]}]
+        fields = self.identity() | {"group_id": group, "topics": topics} | member
         return self.brokers.ask(
             "TxnOffsetCommit", version, lambda reply: reply.topics[0].partitions[0], **fields
         ).error_code

@@ -17,14 +17,17 @@ use crate::kafka::codec::Call;
 use crate::kafka::transactions::producer;
 
 impl Handler for TxnOffsetCommitRequest {
-    const SERVED: RangeInclusive<i16> = 0..=5;
+    const SERVED: RangeInclusive<i16> = 0..=6;
 
     async fn answer(self, call: &Call<'_>, session: &Session) -> TxnOffsetCommitResponse {
         let broker = &session.broker;
         let (catalog, now_ms) = (broker.catalog(), broker.now_ms());
-        let mut offsets = Vec::new();
+        let (by_id, mut offsets) = (call.version >= 6, Vec::new());
         for asked in &self.topics {
-            let topic = topic_id(&catalog, &asked.name);
+            let topic = match by_id {
+                true => asked.topic_id,
+                false => topic_id(&catalog, &asked.name),
+            };
             for it in &asked.partitions {
                 let (partition, metadata) = (it.partition_index, it.committed_metadata.as_deref());
                 let committed = Committed::new(
@@ -58,7 +61,8 @@ impl Handler for TxnOffsetCommitRequest {
         );
         let (mut results, access) = (results.await.into_iter(), session.access());
         let topics = self.topics.into_iter().map(|asked| {
-            let error = topic_error::<may::Read>(&access, &asked.name, None);
+            let error =
+                topic_error::<may::Read>(&access, &asked.name, by_id.then_some(asked.topic_id));
             let partitions = asked
                 .partitions
                 .iter()
@@ -73,6 +77,7 @@ impl Handler for TxnOffsetCommitRequest {
             TxnOffsetCommitResponseTopic::default()
                 .with_partitions(partitions.collect())
                 .with_name(asked.name)
+                .with_topic_id(asked.topic_id)
         });
         TxnOffsetCommitResponse::default().with_topics(topics.collect())
     }
@@ -81,6 +86,9 @@ impl Handler for TxnOffsetCommitRequest {
 /// The nearest code that clients of `version` can handle.
 fn known_to(version: i16, code: ErrorCode) -> ErrorCode {
     match code {
+        ErrorCode::GroupIdNotFound | ErrorCode::StaleMemberEpoch if version < 6 => {
+            ErrorCode::IllegalGeneration
+        }
         ErrorCode::TransactionAbortable if version < 4 => ErrorCode::InvalidTxnState,
         ErrorCode::CoordinatorLoadInProgress if version < 2 => ErrorCode::CoordinatorNotAvailable,
         code => code,

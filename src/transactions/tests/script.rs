@@ -72,7 +72,7 @@ fn run(world: &mut World, command: &str) -> Vec<String> {
                 "restart" => world.restart(),
                 "wait" => world.wait(Duration::from_secs(number())),
                 "wait-hours" => world.wait(Duration::from_hours(number())),
-                "memory-for" => *world = World::new(number() as usize * (ENTRY_BYTES + 8) * 4 / 3),
+                "memory-for" => *world = World::new(number() as usize * (ENTRY_BYTES + 16) * 4 / 3),
                 _ => panic!("no such command: {command}"),
             }
             return Vec::new();

@@ -40,7 +40,7 @@ pub struct Writer {
 
 impl Site {
     /// Call it in the broker's process.
-    pub async fn open(scene: Rc<Scene>, broker: Rc<Broker>) -> Rc<Self> {
+    pub(super) async fn open(scene: Rc<Scene>, broker: Rc<Broker>) -> Rc<Self> {
         let site = Rc::new(Self {
             transactions: open_seat(&broker, TRANSACTION_LOG).await,
             groups: open_seat(&broker, GROUP_LOG).await,
