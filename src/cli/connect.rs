@@ -64,6 +64,11 @@ impl BrokerArgs {
         Ok(profile)
     }
 
+    /// Whether the user has said where to connect.
+    pub fn is_given(&self) -> bool {
+        self.broker.is_some() || self.profile.is_some()
+    }
+
     /// The addresses to connect to, and how.
     pub fn resolve(&self, protocol: Protocol) -> Result<(String, ClientOptions)> {
         let profile = self.profile()?;

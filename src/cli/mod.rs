@@ -93,7 +93,7 @@ impl Command {
             Self::Log(args) => log::run(args),
             Self::User(args) => user::run(args),
             Self::Top(args) => top::run(args),
-            Self::Doctor(args) => doctor::run(args, given),
+            Self::Doctor(args) => doctor::run(args),
             Self::Generate(args) => generate::run(args),
             Self::Mirror(args) => mirror::run(*args),
             Self::Bench(args) => bench::run(*args),

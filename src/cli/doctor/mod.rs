@@ -9,7 +9,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use clap::parser::ValueSource;
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
@@ -99,13 +98,12 @@ impl Finding {
     }
 }
 
-/// `given` is what `args` was parsed from.
-pub fn run(args: Args, given: &clap::ArgMatches) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
     let mut findings = Vec::new();
     if !args.addresses_only {
         findings = check_machine(&args)?;
     }
-    if args.addresses_only || given.value_source("broker") > Some(ValueSource::DefaultValue) {
+    if args.addresses_only || args.broker.is_given() {
         findings.extend(addresses::check(&args.broker));
     }
     match args.json {
