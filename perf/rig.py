@@ -105,6 +105,17 @@ class Rig:
             self._authority, self._client_flags = None, []
             self.close()
 
+    @contextlib.contextmanager
+    def logged_in(self, user: str, password: str) -> Iterator[None]:
+        """Within the block, Leat's client commands log in."""
+        profile = self.directory / f"{user}.toml"
+        profile.write_text(f'user = "{user}"\npassword = "{password}"\n')
+        self._client_flags = ["--profile", str(profile)]
+        try:
+            yield
+        finally:
+            self._client_flags = []
+
     def measure(self, row: str, measure: Callable[[Self], Runs]) -> Result:
         return Result(row, self._setting(), measure(self))
 
@@ -145,7 +156,7 @@ class Rig:
     def own_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> Iterator[ReleaseLeat]:
         """A running Leat with other settings than the shared one's."""
         with self.new_leat(memory_mib, cores) as leat:
-            self._grow_journal(leat)
+            self.grow_journal(leat)
             yield leat
         shutil.rmtree(leat.directory)
 
@@ -157,7 +168,7 @@ class Rig:
                 enlist_leat(leat, node, leats.values())
             with cluster:
                 self._await_members(cluster)
-                self._grow_journal(cluster, "--replication-factor", len(NODES))
+                self.grow_journal(cluster, "--replication-factor", len(NODES))
                 yield cluster
 
     @contextlib.contextmanager
@@ -184,7 +195,7 @@ class Rig:
         self._pause_kafka()
         if self._leat is None:
             self._leat = self.new_leat().start()
-            self._grow_journal(self._leat)
+            self.grow_journal(self._leat)
         return self._leat
 
     def warm_kafka(
@@ -293,7 +304,7 @@ class Rig:
             time.sleep(0.1)
         raise RuntimeError(f"the cluster did not form:\n{cluster.log()}")
 
-    def _grow_journal(self, leat: ReleaseLeat | Members, *flags: object) -> None:
+    def grow_journal(self, leat: ReleaseLeat | Members, *flags: object) -> None:
         """A new broker is still making its journal's files, which a long-running one is not."""
         small_batches = ("--rate", "max", "--batch-size", "8KiB", "--partitions", 64)
         memory = (leat[1] if isinstance(leat, Members) else leat).settings["memory"]

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+from confluent_kafka import Producer
 
 from brokers import ROOT
 from support.batches import Record, batch, now_ms
@@ -11,7 +12,8 @@ from support.calls import Client
 from support.disk import flip_a_bit
 from support.errors import Error
 from support.groups import Outsider
-from support.web import Metrics
+from support.security import Site, b64
+from support.web import Metrics, get
 from support.wire import eventually
 
 RULES = ROOT / "packaging/prometheus"
@@ -181,3 +183,51 @@ def test_every_alert_passes_its_own_test():
     promtool("test", "rules", RULES / "alerts-test.yml")
     alerts = re.findall(r"- alert: (\w+)", (RULES / "alerts.yml").read_text())
     assert {*alerts} == {*re.findall(r"alertname: (\w+)", (RULES / "alerts-test.yml").read_text())}
+
+
+def test_metrics_and_top_need_the_right_to_describe_the_cluster(new_leat, scratch):
+    site = Site(scratch)
+    leat = new_leat(site.settings()).start()
+    with site.connect(leat) as admin:
+        admin.login()
+        admin.set_password("prometheus", "a long secret")
+    login = {"Authorization": "Basic " + b64(b"prometheus:a long secret")}
+    shell = site.shell(leat, "prometheus", "a long secret")
+    assert [get(leat, path)[0] for path in ("/healthz", "/readyz", "/metrics")] == [200, 200, 401]
+    assert get(leat, "/metrics", headers=login)[0] == 403
+    assert "Describe on the cluster" in shell.failure("top")
+    assert shell("doctor", "--addresses-only").startswith(b"ok")
+
+    site.shell(leat)("acl", "allow", "prometheus", "--operation", "describe", "--cluster")
+    assert get(leat, "/metrics", headers=login)[0] == 200
+    assert b"SHARD" in shell("top", "--interval=100ms")
+
+
+def test_a_transactions_marker_does_not_age_a_group_that_has_read_everything(leat):
+    with Outsider(leat, "readers") as group:
+        topic = group.create_topic()
+        producer = Producer({"bootstrap.servers": leat.address, "transactional.id": "writer"})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(topic, b"x", timestamp=now_ms() - 2 * HOUR_MS)
+        producer.commit_transaction(60)
+        group.commit(topic, {0: 0})
+        eventually(lambda: lag(Metrics(leat), "readers") == (2, 2))
+        group.commit(topic, {0: 1})
+        metrics = Metrics(leat)
+    assert metrics("leat_group_lag_records") == 1
+    assert metrics("leat_group_lag_seconds") == 0
+
+
+def test_many_stopped_partitions_are_dated_over_several_scrapes_and_never_overstated(leat):
+    with Outsider(leat, "readers") as group:
+        topic = group.create_topic(100)
+        for partition in range(100):
+            group.append(topic, batch(aged(6 if partition == 99 else 3)), partition=partition)
+            group.append(topic, batch(aged(1)), partition=partition)
+        group.commit(topic, dict.fromkeys(range(100), 0))
+    leat.stop()
+    leat.start()
+    seen = set()
+    eventually(lambda: seen.add(lag(Metrics(leat), "readers")) or (200, 6) in seen)
+    assert seen <= {(200, 3), (200, 6)}

@@ -1,6 +1,6 @@
 """The rows of the comparison, in the order in which they run and are shown."""
 
-from rows import cluster, latency, reading, scale, schemas, services, throughput, tools
+from rows import cluster, latency, reading, scale, schemas, services, throughput, tools, watched
 from rows.row import Row
 
 ROWS: dict[str, Row] = {
@@ -26,5 +26,6 @@ ROWS: dict[str, Row] = {
     "compaction": services.COMPACTION,
     "schemas": schemas.LOOK_UPS,
     "tools": tools.TOOLS,
+    "watched": watched.ROW,
     "tls": throughput.TLS,
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tracing::callsite::Identifier;
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{DefaultFields, FormatFields, Writer};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -39,10 +39,14 @@ pub fn start(level: Level, format: Format) {
             .with_thread_names(true)
             .boxed(),
     };
+    // glommio warns if it cannot register its own buffers, which are never used.
+    let levels = Targets::new()
+        .with_default(level)
+        .with_target("glommio", Level::ERROR);
     tracing_subscriber::registry()
         .with(lines)
         .with(RateLimit::default())
-        .with(LevelFilter::from_level(level))
+        .with(levels)
         .init();
 }
 

@@ -1,0 +1,96 @@
+"""The row about what metrics and ACLs cost."""
+
+import contextlib
+import os
+import shutil
+import threading
+import urllib.request
+from base64 import b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from brokers import Leat
+from contenders import ReleaseLeat
+from results import CPU_PER_RECORD, LEAT, Figures, Result, Runs
+from rig import Rig
+from rows.row import Row, Verdict, at_most, by_record
+
+WATCHED, BASELINE = "Leat, ACLs and scrapes", "Baseline"
+PASSWORD = "for the comparison only"
+SCRAPE_SECONDS = 1
+
+
+@contextlib.contextmanager
+def scraping(leat: Leat) -> Iterator[None]:
+    login = b64encode(f"admin:{PASSWORD}".encode()).decode()
+    request = urllib.request.Request(f"{leat.http_url}/metrics")
+    request.add_header("Authorization", f"Basic {login}")
+    opener, done = urllib.request.build_opener(urllib.request.ProxyHandler({})), threading.Event()
+
+    def scrape() -> None:
+        while not done.wait(SCRAPE_SECONDS):
+            with opener.open(request) as reply:
+                reply.read()
+
+    with ThreadPoolExecutor(1) as pool:
+        scrapes = pool.submit(scrape)
+        try:
+            yield
+        finally:
+            done.set()
+        scrapes.result()
+
+
+def run_watched(rig: Rig) -> Figures:
+    """The load logs in as an ordinary user, since an administrator's requests skip the ACLs."""
+    leat = rig.new_leat()
+    password = leat.directory / "password"
+    password.write_text(PASSWORD)
+    leat.settings["admin-password-file"] = str(password)
+    with leat:
+        with rig.logged_in("admin", PASSWORD):
+            rig.leat(leat, "user", "create", "load", "--password-file", password)
+            everything = ("--topic", "topic*", "--group", "*")
+            rig.leat(leat, "acl", "allow", "load", "--operation", "all", *everything)
+        with rig.logged_in("load", PASSWORD), scraping(leat):
+            return run_keyed(rig, leat)
+
+
+def run_plain(rig: Rig, binary: str | None) -> Figures:
+    leat = rig.new_leat()
+    if binary:
+        leat.binary, leat.settings["http-listen"] = Path(binary), None
+    with leat:
+        return run_keyed(rig, leat)
+
+
+def run_keyed(rig: Rig, leat: ReleaseLeat) -> Figures:
+    rig.grow_journal(leat)
+    figures = by_record(rig.bench(LEAT, "keyed", on=leat))
+    leat.kill()
+    shutil.rmtree(leat.directory)
+    return figures
+
+
+def measure(rig: Rig) -> Runs:
+    columns = {LEAT: lambda: run_plain(rig, None), WATCHED: lambda: run_watched(rig)}
+    if baseline := os.environ.get("BASELINE_BINARY"):
+        columns[BASELINE] = lambda: run_plain(rig, baseline)
+    return rig.alternate(columns)
+
+
+def judge(result: Result) -> Iterator[Verdict]:
+    for than in (LEAT, BASELINE):
+        if than in result.runs:
+            extra = 100 * (result.ratio(CPU_PER_RECORD, WATCHED, than) - 1)
+            yield at_most(f"extra CPU a record against {than}", extra, 3, "%")
+
+
+ROW = Row(
+    "keyed, on a broker without logins that nobody scrapes, and on one where the load is held to "
+    "ACLs and /metrics is scraped every second. Both count, since counting cannot be turned off. "
+    "To include its cost, set BASELINE_BINARY to a build that has no metrics.",
+    measure,
+    judge,
+)
