@@ -47,11 +47,11 @@ class TunedKafka(Kafka):
             **overrides,
         }
         super().__init__(directory, cores=[core], settings=settings)
-        self._io_threads = int(settings["num.io.threads"])
+        self._io_threads = int(str(settings["num.io.threads"]))
 
     def suit(self, syncing: bool) -> None:
         """Resizes the pool of I/O threads, which Kafka lets halve or double at a step."""
-        wanted = SYNC_IO_THREADS if syncing else int(self.settings["num.io.threads"])
+        wanted = SYNC_IO_THREADS if syncing else int(str(self.settings["num.io.threads"]))
         while (now := self._io_threads) != wanted:
             self._io_threads = min(max(wanted, (now + 1) // 2), 2 * now)
             entry = ConfigEntry(

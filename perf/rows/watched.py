@@ -48,7 +48,7 @@ def run_watched(rig: Rig) -> Figures:
     password = leat.directory / "password"
     password.write_text(PASSWORD)
     leat.settings["admin-password-file"] = str(password)
-    with leat:
+    with running_once(leat):
         with rig.logged_in("admin", PASSWORD):
             rig.leat(leat, "user", "create", "load", "--password-file", password)
             everything = ("--topic", "topic*", "--group", "*")
@@ -61,16 +61,20 @@ def run_plain(rig: Rig, binary: str | None) -> Figures:
     leat = rig.new_leat()
     if binary:
         leat.binary, leat.settings["http-listen"] = Path(binary), None
-    with leat:
+    with running_once(leat):
         return run_keyed(rig, leat)
 
 
 def run_keyed(rig: Rig, leat: ReleaseLeat) -> Figures:
     rig.grow_journal(leat)
-    figures = by_record(rig.bench(LEAT, "keyed", on=leat))
-    leat.kill()
+    return by_record(rig.bench(LEAT, "keyed", on=leat))
+
+
+@contextlib.contextmanager
+def running_once(leat: Leat) -> Iterator[None]:
+    with leat:
+        yield
     shutil.rmtree(leat.directory)
-    return figures
 
 
 def measure(rig: Rig) -> Runs:
