@@ -1,16 +1,16 @@
 //! Fetching, with Kafka's rules for sizes and for waiting.
 
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
 
-use super::{Broker, Caller, Fetched, Isolation, Target, may};
+use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
+use crate::partition::Bell;
 use crate::record::{self, Offset};
-use crate::runtime::Signal;
 use crate::storage::Payload;
 
 /// A waiting request holds memory, so it gets an empty answer after this long at most.
@@ -32,75 +32,113 @@ pub struct FetchLimits {
     pub max_wait: Duration,
 }
 
+/// A slot, and what reading it gave.
+pub type Reading = (usize, Result<Fetched, Refusal>);
 type Results = Vec<Result<Fetched, Refusal>>;
+
+/// What a shard is to do about the partitions that it has read to their ends.
+#[derive(Clone)]
+struct Watch {
+    bell: Arc<Bell>,
+    /// The fetch waits if what has been read does not suffice.
+    may_wait: bool,
+    /// Another fetch will use the same bell.
+    goes_on: bool,
+}
 
 impl Broker {
     /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed. The first
     /// partition with records yields a whole batch, whatever the limits.
+    ///
+    /// `read_at` says what is wanted of each of `slot_count` slots. It is asked again after a wait,
+    /// in which a right may have been revoked. With a `vigil`, the answer leaves out the slots that
+    /// had no records last time, and have no news.
     pub async fn fetch(
         self: &Rc<Self>,
         caller: &Caller,
-        reads: &[Read],
+        vigil: Option<&mut Vigil>,
+        slot_count: usize,
+        read_at: impl Fn(&Access, usize) -> Result<Read, Refusal>,
         limits: FetchLimits,
-    ) -> Results {
+    ) -> Vec<Reading> {
         let deadline = self.clock().now() + limits.max_wait.min(WAIT_MAX);
         let max_bytes = limits.max_bytes.min(self.memory.fetch_bytes_max());
         let limits = FetchLimits {
             max_bytes,
             ..limits
         };
-        let mut has_waited = false;
+        let (goes_on, mut passing) = (vigil.is_some(), None);
+        let vigil = vigil.unwrap_or_else(|| passing.insert(Vigil::default()));
+        let bell = vigil.bell(slot_count, &self.catalog.borrow(), self.clock().now());
+        let mut readings = Vec::<Reading>::new();
         loop {
             self.memory.reply_room().await;
+            let mut slots = bell.stirring(slot_count);
+            readings.retain(|(slot, _)| slots.binary_search(slot).is_err());
+            let passed = slots.partition_point(|slot| *slot < vigil.first);
+            slots.rotate_left(passed);
+            let (reads, refused) = self.resolve_reads(caller, slots, &read_at);
             let wait = deadline.saturating_sub(self.clock().now());
-            let signal = (!wait.is_zero()).then(Arc::<Signal>::default);
-            let watcher = signal.as_ref().map(Arc::downgrade);
-            let read_here = async move |broker: Rc<Self>, reads: Vec<Read>| {
-                broker.read_here(&reads, limits, watcher).await
+            let watch = Watch {
+                bell: bell.clone(),
+                may_wait: refused.is_empty() && !wait.is_zero(),
+                goes_on,
+            };
+            let may_wait = watch.may_wait;
+            let read_here = async move |broker: Rc<Self>, reads: Vec<(usize, Read)>| {
+                broker.read_here(&reads, limits, watch).await
             };
             let mut results = self
-                .scatter(reads.to_vec(), |read| Some(read.target.group), read_here)
+                .scatter(reads.clone(), |it| Some(it.1.target.group), read_here)
                 .await;
-            match signal.filter(|_| !suffices(&results, limits)) {
-                Some(signal) => {
-                    drop(results);
-                    self.clock().timeout(wait, signal.wait()).await;
-                    has_waited = true;
-                }
-                None => {
-                    if has_waited && !caller.is_above_acls() {
-                        self.withhold_revoked(caller, reads, &mut results);
-                    }
-                    share_limit(reads, &mut results, max_bytes);
-                    self.count_fetch(reads, &results);
-                    return results;
-                }
+            let is_done = !may_wait || suffices(&results, limits);
+            if is_done {
+                share_limit(&reads, &mut results, max_bytes);
+                self.count_fetch(&reads, &results);
             }
+            let found = reads.iter().map(|it| it.0).zip(results);
+            // Batches are read again after a wait, so that their buffers are not held meanwhile.
+            readings.extend(found.filter(|it| is_done || !has_batches(&it.1)));
+            if is_done {
+                readings.extend(refused);
+                let first = vigil.first;
+                readings.sort_unstable_by_key(|&(slot, _)| (slot < first, slot));
+                let last = readings.iter().rfind(|it| has_batches(&it.1));
+                vigil.first = last.map_or(first, |it| it.0 + 1);
+                return readings;
+            }
+            drop(reads);
+            self.clock().timeout(wait, bell.signal.wait()).await;
         }
     }
 
-    /// A fetch that was waiting when its right was revoked must not get what was written since.
-    fn withhold_revoked(&self, caller: &Caller, reads: &[Read], results: &mut Results) {
+    fn resolve_reads(
+        &self,
+        caller: &Caller,
+        slots: Vec<usize>,
+        read_at: impl Fn(&Access, usize) -> Result<Read, Refusal>,
+    ) -> (Vec<(usize, Read)>, Vec<Reading>) {
         let access = self.access(caller);
-        for (read, result) in reads.iter().zip(results) {
-            if result.as_ref().is_ok_and(|it| !it.batches.is_empty())
-                && let Err(refusal) = access.target::<may::Read>(read.target.group)
-            {
-                *result = Err(refusal);
+        let (mut reads, mut refused) = (Vec::with_capacity(slots.len()), Vec::new());
+        for slot in slots {
+            match read_at(&access, slot) {
+                Ok(read) => reads.push((slot, read)),
+                Err(refusal) => refused.push((slot, Err(refusal))),
             }
         }
+        (reads, refused)
     }
 
-    /// Reads this shard's partitions, and has them raise `watcher` if that does not suffice.
+    /// Reads this shard's partitions, and has them ring when they have more.
     async fn read_here(
         &self,
-        reads: &[Read],
+        reads: &[(usize, Read)],
         limits: FetchLimits,
-        watcher: Option<Weak<Signal>>,
+        watch: Watch,
     ) -> Results {
         let (mut results, mut total_bytes) = (Vec::with_capacity(reads.len()), 0);
         let mut room = limits.max_bytes;
-        for read in reads {
+        for (_, read) in reads {
             let max_bytes = read.max_bytes.min(room);
             let (offset, is_first) = (read.offset, total_bytes == 0);
             let result = match (self.leader(read.target), read.isolation) {
@@ -127,24 +165,34 @@ impl Broker {
         if results.iter().any(is_out_of_range) {
             Box::pin(self.confirm_ends(reads, &mut results)).await;
         }
-        if let Some(watcher) = watcher.filter(|_| !suffices(&results, limits)) {
-            for (read, fetched) in reads.iter().zip(results.iter().flatten()) {
-                if let Ok(partition) = self.partition(read.target.group) {
-                    partition.watch(fetched.high_watermark, &watcher);
-                }
+        let waits = watch.may_wait && !suffices(&results, limits);
+        for (&(slot, read), result) in reads.iter().zip(&results) {
+            let Ok(fetched) = result else { continue };
+            let is_idle = fetched.next_offset == read.offset && read.offset >= fetched.readable_end;
+            if !(waits || (is_idle && watch.goes_on)) {
+                continue;
             }
+            // The lead may have been lost while another partition was read from the disk.
+            let Ok(partition) = self.leader(read.target) else {
+                watch.bell.signal.raise();
+                continue;
+            };
+            if is_idle {
+                watch.bell.rest(slot);
+            }
+            partition.watch(fetched.high_watermark, &watch.bell, slot);
         }
         results
     }
 
     /// A consumer gives up an offset that is out of range, so only a proven leader may say that.
     /// One that has been deposed unawares lacks the records that its successor has served.
-    async fn confirm_ends(&self, reads: &[Read], results: &mut Results) {
+    async fn confirm_ends(&self, reads: &[(usize, Read)], results: &mut Results) {
         let refused = reads
             .iter()
             .zip(results)
             .filter(|(_, it)| is_out_of_range(it));
-        let confirmations = refused.map(async |(read, result)| {
+        let confirmations = refused.map(async |((_, read), result)| {
             let confirmed = async {
                 let partition = self.partition(read.target.group)?;
                 let replica = &partition.replica;
@@ -168,6 +216,10 @@ fn is_out_of_range(result: &Result<Fetched, Refusal>) -> bool {
         .is_err_and(|it| it.code == ErrorCode::OffsetOutOfRange)
 }
 
+fn has_batches(result: &Result<Fetched, Refusal>) -> bool {
+    result.as_ref().is_ok_and(|it| !it.batches.is_empty())
+}
+
 fn size_bytes(fetched: &Fetched) -> usize {
     fetched.batches.iter().map(Bytes::len).sum()
 }
@@ -184,9 +236,9 @@ fn suffices(results: &Results, limits: FetchLimits) -> bool {
 }
 
 /// Each shard read as though it had the limit to itself. This applies it in the request's order.
-fn share_limit(reads: &[Read], results: &mut Results, max_bytes: usize) {
+fn share_limit(reads: &[(usize, Read)], results: &mut Results, max_bytes: usize) {
     let mut total_bytes = 0;
-    for (read, result) in reads.iter().zip(results) {
+    for ((_, read), result) in reads.iter().zip(results) {
         let Ok(fetched) = result else { continue };
         let room = read.max_bytes.min(max_bytes.saturating_sub(total_bytes));
         if total_bytes > 0 && size_bytes(fetched) > room {

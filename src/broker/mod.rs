@@ -32,6 +32,7 @@ mod transaction_errands;
 pub(crate) mod transaction_seat;
 mod transactions;
 mod users;
+mod vigil;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -42,7 +43,7 @@ use std::time::Duration;
 pub use access::{Access, ClusterPermit, Permitted, Right, Target, may};
 pub use admin::{Growth, NewTopic, on_accepted};
 pub use control::stored_catalog;
-pub use fetch::{FetchLimits, Read};
+pub use fetch::{FetchLimits, Read, Reading};
 pub use login::{Admission, Authentication, Exchange, Login, Origin};
 pub use markers::ForcedAbort;
 pub use memory::Memory;
@@ -52,6 +53,7 @@ pub use produce::{Acks, Appended, Produce};
 pub use schemas::{SchemaAccess, SchemaCache};
 pub use throttle::{Ledger, Throttle};
 pub use users::accept_credential;
+pub use vigil::Vigil;
 
 pub use crate::access::{Caller, Operation, Resource};
 use crate::cluster::{Catalog, Directory};

@@ -12,7 +12,7 @@ use super::codec::{Call, Close, FetchRequest, Writer};
 use super::fetch_session::FetchSession;
 use super::translate::{isolation, resolve};
 use crate::access::Direction;
-use crate::broker::{FetchLimits, Fetched, Isolation, Read, Target, on_accepted};
+use crate::broker::{Access, FetchLimits, Fetched, Isolation, Read, Reading, Target};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
 
@@ -25,9 +25,6 @@ pub(super) const API: Api = Api {
 
 /// Kafka's default `fetch.max.bytes`.
 const REPLY_BYTES_MAX: i32 = 55 << 20;
-
-/// A partition's index in the session, and what reading it gave.
-type Row = (usize, Result<Fetched, Refusal>);
 
 async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Close> {
     let request = FetchRequest::decode(call)?;
@@ -56,8 +53,11 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         }
     };
 
-    let results = read(connection, &session, limits, isolation(read_committed)).await;
-    let batches = results.iter().flatten().flat_map(|it| &it.batches);
+    let results = read(connection, &mut session, limits, isolation(read_committed)).await;
+    let batches = results
+        .iter()
+        .flat_map(|it| &it.1)
+        .flat_map(|it| &it.batches);
     let throttle_ms = connection.charge(Direction::Consume, batches.map(Bytes::len).sum());
     let rows = news(&mut session, results);
     let mut reply = start_reply(call, throttle_ms, 0, session.id, rows.len());
@@ -69,50 +69,41 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
     Ok(reply.finish())
 }
 
-/// One result for each partition, in the session's order.
+/// The slots are the partitions' indexes in the session.
 async fn read(
     connection: &Session,
-    session: &FetchSession,
-    mut limits: FetchLimits,
+    session: &mut FetchSession,
+    limits: FetchLimits,
     isolation: Isolation,
-) -> Vec<Result<Fetched, Refusal>> {
-    let (broker, access) = (&connection.broker, connection.access());
-    let read_at = |index| {
-        let ((topic, number), position) = session.partitions.get_index(index).expect("in range");
+) -> Vec<Reading> {
+    let partitions = &session.partitions;
+    let read_at = |access: &Access, index| {
+        let ((topic, number), position) = partitions.get_index(index).expect("in range");
         let wanted = position.wanted;
         Ok(Read {
-            target: Target::new(resolve(&access, topic)?, *number, wanted.leader_epoch)?,
+            target: Target::new(resolve(access, topic)?, *number, wanted.leader_epoch)?,
             offset: Offset(wanted.offset),
             max_bytes: wanted.max_bytes.max(0) as usize,
             isolation,
         })
     };
-    let reads: Vec<_> = session.order().map(read_at).collect();
-    // A long wait must not keep an outdated catalog in memory.
-    drop(access);
-    if reads.iter().any(Result::is_err) {
-        limits.max_wait = Duration::ZERO;
-    }
-    on_accepted(reads, async |reads| {
-        broker.fetch(&connection.caller, &reads, limits).await
-    })
-    .await
+    let (broker, caller) = (&connection.broker, &connection.caller);
+    let vigil = (session.id != 0).then_some(&mut session.vigil);
+    broker
+        .fetch(caller, vigil, partitions.len(), read_at, limits)
+        .await
 }
 
 /// Keeps the results that tell the consumer something. In a new session, all do.
-fn news(session: &mut FetchSession, results: Vec<Result<Fetched, Refusal>>) -> Vec<Row> {
-    let rows = session.order().zip(results);
-    rows.filter(|(index, result)| {
+fn news(session: &mut FetchSession, mut readings: Vec<Reading>) -> Vec<Reading> {
+    readings.retain(|(index, result)| {
         let fetched = result.as_ref().ok();
         let has_records = fetched.is_some_and(|fetched| !fetched.batches.is_empty());
-        if has_records {
-            session.first = index + 1;
-        }
         let bounds = fetched.map(bounds);
         let reported = std::mem::replace(&mut session.partitions[*index].reported, bounds);
         has_records || bounds.is_none() || bounds != reported
-    })
-    .collect()
+    });
+    readings
 }
 
 fn bounds(fetched: &Fetched) -> [Offset; 3] {
@@ -139,9 +130,14 @@ fn start_reply(
     reply
 }
 
-fn write_topics(reply: &mut Writer, session: &FetchSession, mut rows: Vec<Row>, committed: bool) {
-    let key = |row: &Row| session.partitions.get_index(row.0).expect("in range").0;
-    let same_topic = |left: &Row, right: &Row| key(left).0 == key(right).0;
+fn write_topics(
+    reply: &mut Writer,
+    session: &FetchSession,
+    mut rows: Vec<Reading>,
+    committed: bool,
+) {
+    let key = |row: &Reading| session.partitions.get_index(row.0).expect("in range").0;
+    let same_topic = |left: &Reading, right: &Reading| key(left).0 == key(right).0;
     reply.length(Some(rows.chunk_by(same_topic).count()));
     for topic_rows in rows.chunk_by_mut(same_topic) {
         reply.topic(&key(&topic_rows[0]).0);

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use kafka_protocol::protocol::StrBytes;
 
 use super::codec::{FetchRequest, TopicRef, Wanted};
+use crate::broker::Vigil;
 use crate::error::ErrorCode;
 use crate::record::Offset;
 use crate::runtime::{Budget, Lease};
@@ -24,9 +25,9 @@ pub(super) struct FetchSession {
     pub id: i32,
     next_epoch: i32,
     by_id: bool,
+    read_committed: bool,
     pub partitions: IndexMap<(TopicRef, i32), Position>,
-    /// Where in `partitions` the next fetch starts, so that a size limit starves none of them.
-    pub first: usize,
+    pub vigil: Vigil,
 }
 
 #[derive(Debug, Default)]
@@ -60,6 +61,11 @@ impl FetchSession {
             },
         };
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        if std::mem::replace(&mut session.read_committed, request.read_committed)
+            != request.read_committed
+        {
+            session.vigil.stir_all();
+        }
         if session.partitions.is_empty() {
             session.partitions.reserve(request.partitions.len());
         }
@@ -67,11 +73,15 @@ impl FetchSession {
             if session.id != 0 && !session.partitions.contains_key(&key) {
                 key.0 = detached(key.0);
             }
-            session.partitions.entry(key).or_default().wanted = wanted;
+            let entry = session.partitions.entry(key);
+            session.vigil.stir(entry.index());
+            entry.or_default().wanted = wanted;
         }
         if request.session_epoch > 0 {
             for key in &request.forgotten {
-                session.partitions.swap_remove(key);
+                if let Some((index, ..)) = session.partitions.swap_remove_full(key) {
+                    session.vigil.stir(index);
+                }
             }
         }
         if session.id != 0 && session.partitions.len() > SESSION_PARTITIONS_MAX {
@@ -108,12 +118,6 @@ impl FetchSession {
         let names_bytes: usize = self.partitions.keys().map(name_bytes).sum();
         let bytes = self.partitions.capacity() * POSITION_BYTES + names_bytes;
         (budget.used() + bytes <= budget.limit() / 2).then(|| budget.take(bytes))
-    }
-
-    /// Indexes into `partitions`, in the order to read them.
-    pub fn order(&self) -> impl Iterator<Item = usize> + use<> {
-        let first = self.first.min(self.partitions.len());
-        (first..self.partitions.len()).chain(0..first)
     }
 }
 

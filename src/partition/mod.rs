@@ -15,11 +15,12 @@ mod proposed;
 mod salvage;
 mod state;
 mod transactions;
+mod watchers;
 
 use std::cell::{RefCell, RefMut};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Weak;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -28,6 +29,7 @@ pub use copy::{Tip, promoted};
 pub use lookup::{Found, OffsetQuery};
 pub use markers::ActiveProducer;
 pub use salvage::StandIns;
+pub use watchers::Bell;
 
 use self::enrolment::Gates;
 use self::producers::{Sent, TurnedAway, Verdict};
@@ -38,7 +40,7 @@ use crate::metrics::Traffic;
 pub use crate::record::Isolation;
 use crate::record::{Aborted, HEADER_BYTES, Header, LeaderEpoch, Offset};
 use crate::replication::{Host, Priority, Replica, Ticket};
-use crate::runtime::Signal;
+
 use crate::storage::{Cursor, Log, Payload, Retention, StorageError, Store};
 
 pub struct Partition {
@@ -230,10 +232,10 @@ impl Partition {
         })
     }
 
-    /// Raises `signal` when the high watermark passes `offset`, or the partition goes away.
-    pub fn watch(&self, offset: Offset, signal: &Weak<Signal>) {
+    /// Rings `bell` for `slot` when the high watermark passes `offset`, or the partition goes away.
+    pub fn watch(&self, offset: Offset, bell: &Arc<Bell>, slot: usize) {
         let mut state = self.replica.machine.borrow_mut();
-        state.watchers.add(signal);
+        state.watchers.add(bell, slot);
         if state.applied.end > offset {
             state.watchers.raise();
         }

@@ -1,7 +1,5 @@
 //! What a partition's committed entries add up to.
 
-use std::sync::Weak;
-
 use serde::{Deserialize, Serialize};
 
 use super::committed::Recovered;
@@ -9,9 +7,9 @@ use super::copy::Role;
 use super::epochs::Epochs;
 use super::producers::{Producers, Sent};
 use super::transactions::Transactions;
+use super::watchers::Watchers;
 use crate::record::Offset;
 use crate::replication::Machine;
-use crate::runtime::Signal;
 use crate::storage::{Entry, Payload};
 
 /// Bounds a snapshot, at about 12 MB. Any older aborts are found again by reading the log.
@@ -132,27 +130,5 @@ impl Machine for State {
         }
         (self.recovered, self.restore_count) = (None, self.restore_count + 1);
         self.watchers.raise();
-    }
-}
-
-/// Readers that wait for more. One that gives up just drops its signal.
-#[derive(Default)]
-pub(super) struct Watchers(Vec<Weak<Signal>>);
-
-impl Watchers {
-    pub fn add(&mut self, signal: &Weak<Signal>) {
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|signal| signal.strong_count() > 0);
-            // Room for as many again keeps the pruning to a constant cost per watcher.
-            self.0.reserve(self.0.len());
-        }
-        self.0.push(signal.clone());
-    }
-
-    pub fn raise(&mut self) {
-        self.0
-            .drain(..)
-            .filter_map(|signal| signal.upgrade())
-            .for_each(|signal| signal.raise());
     }
 }

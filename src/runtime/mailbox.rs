@@ -123,7 +123,7 @@ impl Drop for Relay {
 }
 
 /// A flag that any shard may raise, and one task waits for.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Signal {
     raised: AtomicBool,
     waiter: AtomicWaker,

@@ -49,11 +49,11 @@ impl Broker {
     /// Only a fetch's final results count, since it may read the same batches while it waits.
     pub(in crate::broker) fn count_fetch(
         &self,
-        reads: &[Read],
+        reads: &[(usize, Read)],
         results: &[Result<Fetched, Refusal>],
     ) {
         let catalog = self.catalog.borrow();
-        for (read, result) in reads.iter().zip(results) {
+        for ((_, read), result) in reads.iter().zip(results) {
             if let Ok(fetched) = result
                 && !fetched.batches.is_empty()
                 && let Ok((topic, _)) = catalog.require_group(read.target.group)

@@ -1,7 +1,7 @@
 //! A connection's subscriptions, served by a standing fetch that the client need not ask for.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
@@ -10,10 +10,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{Either, select};
 
+use indexmap::IndexMap;
+
 use super::outbox::Outbox;
 use crate::access::Direction;
 use crate::broker::{
-    Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, Throttle, on_accepted,
+    Access, Broker, Caller, FetchLimits, Fetched, Isolation, Read, Throttle, Vigil,
 };
 use crate::error::Refusal;
 use crate::native::{ENTRIES_MAX, Push, Pushed, Reply, Subscription, SubscriptionId};
@@ -36,7 +38,7 @@ pub enum TooMany {
 
 pub struct Subscriptions {
     /// Where each subscription's next push starts.
-    reads: RefCell<BTreeMap<SubscriptionId, (Subscription, Isolation)>>,
+    reads: RefCell<IndexMap<SubscriptionId, (Subscription, Isolation)>>,
     lease: RefCell<Lease>,
     /// Negative after a batch has overdrawn it.
     credit_bytes: Cell<i64>,
@@ -72,7 +74,7 @@ impl Subscriptions {
 
     pub fn remove(&self, ids: &[SubscriptionId]) {
         for id in ids {
-            self.reads.borrow_mut().remove(id);
+            self.reads.borrow_mut().swap_remove(id);
         }
         self.note_change();
     }
@@ -98,8 +100,7 @@ impl Subscriptions {
         throttle: &Throttle,
         outbox: &Outbox,
     ) -> Infallible {
-        // A fetch favours the reads that come first, so that place goes to each in turn.
-        let mut first_id = 0;
+        let mut vigil = Vigil::default();
         loop {
             let can_push = || self.credit_bytes.get() > 0 && !self.reads.borrow().is_empty();
             self.changed.until(can_push).await;
@@ -107,60 +108,48 @@ impl Subscriptions {
                 throttle.wait(Direction::Consume).await;
                 continue;
             }
-            self.is_outdated.set(false);
-            let (ids, reads) = self.in_turn_from(first_id, &broker.access(caller));
+            if self.is_outdated.take() {
+                vigil.stir_all();
+            }
             let limits = FetchLimits {
                 min_bytes: 1,
                 max_bytes: throttle
                     .fetch_bytes_max()
                     .min(self.credit_bytes.get() as usize),
-                max_wait: if reads.iter().all(Result::is_ok) {
-                    Duration::MAX
-                } else {
-                    Duration::ZERO
-                },
+                max_wait: Duration::MAX,
             };
-            let fetch = on_accepted(reads, async |reads| {
-                broker.fetch(caller, &reads, limits).await
-            });
+            let count = self.reads.borrow().len();
+            let read_at = |access: &Access, slot| self.read_at(access, slot);
+            let fetch = broker.fetch(caller, Some(&mut vigil), count, read_at, limits);
             let outdated = self.changed.until(|| self.is_outdated.get());
             let Either::Right((results, _)) = select(pin!(outdated), pin!(fetch)).await else {
                 continue;
             };
-            let batches = results.iter().flatten().flat_map(|it| &it.batches);
+            let batches = results
+                .iter()
+                .flat_map(|it| &it.1)
+                .flat_map(|it| &it.batches);
             throttle.charge(Direction::Consume, batches.map(Bytes::len).sum());
-            let news = ids.into_iter().zip(results);
-            let pushes = Vec::from_iter(news.filter_map(|(id, result)| self.advance(id, result)));
-            if let Some(first) = pushes.first() {
-                first_id = first.id.wrapping_add(1);
+            let id_at = |slot| *self.reads.borrow().get_index(slot).expect("unchanged").0;
+            let news = Vec::from_iter(results.into_iter().map(|it| (id_at(it.0), it.1)));
+            let pushes = news.into_iter().filter_map(|(id, it)| self.advance(id, it));
+            let pushes = Vec::from_iter(pushes);
+            if !pushes.is_empty() {
                 outbox.add(&Reply::Pushes(pushes));
                 outbox.sent().await;
             }
         }
     }
 
-    /// Rights are checked on every turn, so that a subscription ends with its right.
-    fn in_turn_from(
-        &self,
-        first_id: SubscriptionId,
-        access: &Access,
-    ) -> (Vec<SubscriptionId>, Vec<Result<Read, Refusal>>) {
-        let reads = self.reads.borrow();
-        let mut lists = (
-            Vec::with_capacity(reads.len()),
-            Vec::with_capacity(reads.len()),
-        );
-        let in_turn = reads.range(first_id..).chain(reads.range(..first_id));
-        lists.extend(in_turn.map(|(&id, &(subscription, isolation))| {
-            let read = |target| Read {
-                target,
-                offset: subscription.offset,
-                isolation,
-                max_bytes: subscription.push_bytes_max as usize,
-            };
-            (id, access.target(GroupId(subscription.handle.0)).map(read))
-        }));
-        lists
+    /// A fetch is dropped, before it is polled again, once the subscriptions have changed.
+    fn read_at(&self, access: &Access, slot: usize) -> Result<Read, Refusal> {
+        let (subscription, isolation) = self.reads.borrow()[slot];
+        Ok(Read {
+            target: access.target(GroupId(subscription.handle.0))?,
+            offset: subscription.offset,
+            isolation,
+            max_bytes: subscription.push_bytes_max as usize,
+        })
     }
 
     /// Moves a subscription past what was read for it, and returns the push, if there is news.
