@@ -31,7 +31,7 @@ impl Frame for Reply {
     const DECODE: fn(Bytes) -> Result<Self, Malformed> = Self::decode;
 }
 
-fn any_bytes() -> impl Strategy<Value = Bytes> {
+fn any_bytes() -> impl Strategy<Value = Bytes> + Clone {
     vec(any::<u8>(), 0..40).prop_map(Bytes::from)
 }
 

@@ -246,7 +246,13 @@ impl Node {
 fn misfit(node: &Node, value: &Json) -> Misfit {
     let wanted = match (node.logical, &node.kind) {
         (Some(Logical::Decimal { precision, scale }), _) => format!("decimal({precision},{scale})"),
-        (Some(_), _) => node.attributes["logicalType"].as_str().unwrap_or("").into(),
+        (Some(logical), _) => {
+            let name = node.attributes["logicalType"].as_str().unwrap_or_default();
+            match logical {
+                Logical::Time(clock) => format!("{name}, as in {}", clock.example()),
+                _ => name.into(),
+            }
+        }
         (_, Kind::Fixed(size)) => format!("{}, of {size} bytes", node.label()),
         _ => node.label().into(),
     };

@@ -8,7 +8,8 @@ use super::Kind;
 use super::json::Object;
 
 /// Conversion takes quadratic time, so a longer decimal is left as bytes.
-pub const DIGITS_MAX: usize = 1000;
+const DIGITS_MAX: usize = 1000;
+const DAY_NS: i128 = 86_400_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Logical {
@@ -37,7 +38,7 @@ impl Logical {
             ("big-decimal", Kind::Bytes) => Self::BigDecimal,
             ("uuid", Kind::String | Kind::Fixed(16)) => Self::Uuid,
             ("duration", Kind::Fixed(12)) => Self::Duration,
-            ("date", Kind::Int) => clock(86_400_000_000_000, DAY),
+            ("date", Kind::Int) => clock(DAY_NS, DAY),
             ("time-millis", Kind::Int) => clock(1_000_000, TIME_OF_DAY),
             ("time-micros", Kind::Long) => clock(1_000, TIME_OF_DAY),
             (name, Kind::Long) => {
@@ -76,6 +77,14 @@ impl Clock {
         let time = OffsetDateTime::parse(&format!("{before}{text}{after}"), &Rfc3339).ok()?;
         let ns = Some(time.unix_timestamp_nanos()).filter(|ns| ns % self.unit_ns == 0)?;
         (ns / self.unit_ns).try_into().ok()
+    }
+
+    pub fn example(self) -> String {
+        // A 31st shows which number is the day.
+        let count = (30 * DAY_NS / self.unit_ns) as i64;
+        self.show(count)
+            .or_else(|| self.show(0))
+            .unwrap_or_default()
     }
 
     /// `None` for a time that has no such text.
