@@ -1,6 +1,17 @@
 """The rows of the comparison, in the order in which they run and are shown."""
 
-from rows import cluster, latency, reading, scale, schemas, services, throughput, tools, watched
+from rows import (
+    cluster,
+    latency,
+    reading,
+    scale,
+    schemas,
+    services,
+    throughput,
+    tools,
+    transactions,
+    watched,
+)
 from rows.row import Row
 
 ROWS: dict[str, Row] = {
@@ -22,6 +33,8 @@ ROWS: dict[str, Row] = {
     "rolling": cluster.ROLLING,
     "sweep": latency.SWEEP,
     "commits": services.COMMITS,
+    "transactions": transactions.TRANSACTIONS,
+    "committed": transactions.COMMITTED_READS,
     "settle": services.SETTLE,
     "compaction": services.COMPACTION,
     "schemas": schemas.LOOK_UPS,

@@ -61,6 +61,8 @@ struct RunArgs {
 #[command(
     mut_arg("rate", |arg| arg.hide(true)),
     mut_arg("in_flight", |arg| arg.hide(true)),
+    mut_arg("transaction", |arg| arg.hide(true)),
+    mut_arg("abort_every", |arg| arg.hide(true)),
     mut_arg("linger", |arg| arg.hide(true)),
     mut_arg("duration", |arg| arg.help("How long to measure each point [default: 3s]")),
     mut_arg("warmup", |arg| arg.help("How long to run before each point [default: 1s]")),
@@ -120,6 +122,10 @@ fn sweep(mut args: SweepArgs) -> Result<()> {
     options.duration.get_or_insert(Span::seconds(3));
     options.warmup.get_or_insert(Span::seconds(1));
     let workload = args.run.workload()?;
+    ensure!(
+        workload.transaction.is_none(),
+        "a sweep keeps to rates, which transactions do not: leave out --transaction"
+    );
     let grid = Grid {
         batch_bytes: args
             .batch_sizes

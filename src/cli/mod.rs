@@ -45,7 +45,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Send lines, or other records, from standard input to a topic
     Produce(produce::Args),
     /// Print a topic's records
@@ -81,7 +81,7 @@ enum Command {
 impl Command {
     fn run(self, given: &ArgMatches) -> anyhow::Result<()> {
         match self {
-            Self::Serve(args) => serve::run(args, given),
+            Self::Serve(args) => serve::run(*args, given),
             Self::Produce(args) => produce::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Topic(args) => topic::run(args),

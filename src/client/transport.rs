@@ -52,8 +52,8 @@ impl Flight {
 
 /// A connection that takes batches.
 pub enum Sink {
-    Kafka(kafka::Produces),
-    Native(native::Appends),
+    Kafka(Box<kafka::Produces>),
+    Native(Box<native::Appends>),
 }
 
 impl Sink {
@@ -65,13 +65,13 @@ impl Sink {
         let (Endpoint { address, shard }, options) = (endpoint, client.options());
         within(options.request_timeout, address, async {
             Ok(match shard {
-                None => {
-                    Self::Kafka(kafka::Produces::open(address, options, transactional_id).await?)
-                }
-                Some(_) => Self::Native(native::Appends::new(
+                None => Self::Kafka(Box::new(
+                    kafka::Produces::open(address, options, transactional_id).await?,
+                )),
+                Some(_) => Self::Native(Box::new(native::Appends::new(
                     native::Connection::open(address, *shard, options).await?,
                     transactional_id,
-                )),
+                ))),
             })
         })
         .await

@@ -26,6 +26,7 @@ pub fn prepare(worker: &Worker, client: &Client) -> Vec<Reader> {
     let options = ConsumerOptions {
         partition_bytes_max: workload.fetch_bytes,
         out_of_range: OutOfRange::Fail,
+        isolation: workload.isolation,
         ..ConsumerOptions::default()
     };
     let all = worker.shared.ledgers.len() * workload.consumers;

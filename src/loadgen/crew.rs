@@ -182,7 +182,21 @@ impl Crew {
     /// without consumers, and it finds a repeat behind the last record that they waited for.
     async fn check_growth(&self, client: &Client) -> Result<()> {
         let acknowledged = Totals::of(&self.shared).produced.records as i64;
-        let stored = topics::growth(client, &self.shared.topics).await?;
+        let others: u64 = self
+            .shared
+            .meters
+            .iter()
+            .map(|it| lock(it).other_offsets)
+            .sum();
+        let (clock, mut heard) = (self.shared.clock, None);
+        let stored = loop {
+            let stored = topics::growth(client, &self.shared.topics).await? - others as i64;
+            // The last transactions' markers follow their acknowledgements.
+            if stored >= acknowledged || others == 0 || self.out_of_patience(0, &mut heard) {
+                break stored;
+            }
+            clock.sleep_until(clock.now_ns() + SETTLE_GLANCE_NS).await;
+        };
         ensure!(
             stored == acknowledged,
             "no result, because {acknowledged} records were acknowledged and the log grew by \

@@ -98,6 +98,8 @@ pub struct Meter {
     /// By the producer's place on this thread.
     pub pending: Vec<Pending>,
     pub acknowledged_by_topic: Vec<u64>,
+    /// Those of markers and aborted records.
+    pub other_offsets: u64,
     /// How long after its due time the generator got round to each record.
     pub lateness: Histogram<u64>,
     /// Time that the pacer spent watching the clock, which is no sign of being busy.
@@ -118,6 +120,7 @@ impl Meter {
             consumed: Flow::new(),
             pending: Vec::new(),
             acknowledged_by_topic: vec![0; topics],
+            other_offsets: 0,
             lateness: histogram(),
             spin_ns: 0,
             unsent: 0,

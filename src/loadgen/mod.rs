@@ -22,6 +22,7 @@ mod search;
 mod sweep;
 mod timeline;
 mod topics;
+mod transactions;
 mod worker;
 mod workload;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::openmessaging;
 use super::workload::{Keys, Rate, Workload};
-use crate::record::Compression;
+use crate::record::{Compression, Isolation};
 
 /// What all producers' buffers add up to by default. More only adds queueing to a flat-out run.
 const BUFFERS_BYTES: usize = 32 << 20;
@@ -94,6 +94,12 @@ pub struct Options {
     /// none, gzip, snappy, lz4 or zstd [default: none]
     #[arg(long, value_name = "CODEC", help_heading = "Producers")]
     pub compression: Option<String>,
+    /// Closed loop: each producer commits one transaction of N records after another (implies --rate max)
+    #[arg(long, value_name = "N", help_heading = "Producers")]
+    pub transaction: Option<NonZeroU64>,
+    /// Abort every Nth transaction, whose records then do not count
+    #[arg(long, value_name = "N", help_heading = "Producers")]
+    pub abort_every: Option<u64>,
 
     /// Subscriptions to each topic; each receives every record [default: 1]
     #[arg(long, value_name = "N", help_heading = "Consumers")]
@@ -104,6 +110,9 @@ pub struct Options {
     /// The most that one fetch takes from a partition [default: 1MiB]
     #[arg(long, value_name = "SIZE", help_heading = "Consumers")]
     pub fetch_size: Option<ByteSize>,
+    /// committed, or uncommitted to read open and aborted transactions too [default: committed]
+    #[arg(long, value_name = "LEVEL", help_heading = "Consumers")]
+    pub isolation: Option<Isolation>,
     /// With --producers 0, stop early after reading the topic this many times
     #[arg(long, value_name = "N", help_heading = "Consumers")]
     pub passes: Option<NonZeroU64>,
@@ -119,7 +128,7 @@ impl Options {
     /// Takes from `base` whatever `self` leaves unsaid.
     pub fn over(mut self, mut base: Self) -> Self {
         // Some options answer the same question, and then the upper layer's answer stands alone.
-        if self.in_flight.is_some() {
+        if self.in_flight.is_some() || self.transaction.is_some() {
             base.rate = None;
         }
         if self.rate.is_some_and(|rate| rate != Rate::Max) {
@@ -151,6 +160,7 @@ impl Options {
             name rate in_flight duration warmup total backlog record_size keys random_share
             payload_file topic topics partitions replication_factor producers linger
             latency_budget batch_size buffer compression subscriptions consumers fetch_size passes
+            transaction abort_every isolation
         )
     }
 
@@ -179,7 +189,7 @@ impl Options {
         let buffer_bytes = (BUFFERS_BYTES / topics.saturating_mul(producers).max(1))
             .max(BUFFER_BYTES_MIN)
             .max(record_bytes.saturating_mul(4));
-        let closed_loop = self.in_flight.is_some() || producers == 0;
+        let closed_loop = self.in_flight.is_some() || self.transaction.is_some() || producers == 0;
         let bounded = self.total.is_some() || self.passes.is_some();
         let workload = Workload {
             name: self.name.unwrap_or_else(|| "leat bench".to_owned()),
@@ -213,6 +223,9 @@ impl Options {
             compression,
             fetch_bytes: bytes(self.fetch_size, 1 << 20),
             passes: self.passes.map(NonZeroU64::get),
+            transaction: self.transaction.map(NonZeroU64::get),
+            abort_every: self.abort_every,
+            isolation: self.isolation.unwrap_or_default(),
         };
         workload.check()?;
         Ok(workload)
@@ -286,6 +299,13 @@ mod tests {
             ("--topics 18446744073709551615", "from 1 to"),
             ("--producers 18446744073709551615", "at most 50000"),
             ("--rate 5 --in-flight 1", "use --rate max"),
+            ("--transaction 4 --rate 5", "leave out --rate"),
+            ("--abort-every 3", "needs --transaction"),
+            ("--transaction 4 --abort-every 1", "at least 2"),
+            (
+                "--transaction 4 --abort-every 2 --isolation uncommitted",
+                "aborted records",
+            ),
             ("--producers 0", "give --topic"),
             ("--backlog 1GB --rate max", "--rate N"),
             ("--duration 0s", "from 100ms"),

@@ -14,6 +14,7 @@ use super::clock::Alarm;
 use super::meter::{Count, Meter, Pending, record};
 use super::payload::{Payloads, Stamp};
 use super::schedule::Schedule;
+use super::transactions::Transactor;
 use super::worker::Worker;
 use super::workload::Workload;
 use crate::client::{
@@ -36,6 +37,8 @@ const OVERTIME_DIVISOR: u64 = 2;
 pub struct Producers {
     worker: Worker,
     senders: Vec<Rc<Sender>>,
+    /// These take the senders' place in a run of transactions.
+    transactors: Vec<Transactor>,
 }
 
 struct Sender {
@@ -62,11 +65,17 @@ impl Producers {
     pub async fn connect(worker: &Worker, client: &Client, payloads: Payloads) -> Result<Self> {
         let workload = &worker.shared.workload;
         let payloads = Rc::new(RefCell::new(payloads));
-        let mut senders = Vec::new();
+        let (mut senders, mut transactors) = (Vec::new(), Vec::new());
         for (slot, index) in worker
             .share(workload.topics * workload.producers, 0)
             .enumerate()
         {
+            if workload.transaction.is_some() {
+                let (payloads, options) = (payloads.clone(), options(workload)?);
+                transactors
+                    .push(Transactor::connect(worker, client, payloads, options, index).await?);
+                continue;
+            }
             let topic = index / workload.producers;
             let reporter = worker.clone();
             let on_batch = move |report: &BatchReport| finish(&reporter, slot, topic, report);
@@ -94,6 +103,7 @@ impl Producers {
         Ok(Self {
             worker: worker.clone(),
             senders,
+            transactors,
         })
     }
 
@@ -112,6 +122,9 @@ impl Producers {
         let records = workload
             .total_bytes
             .map_or(u64::MAX, |total| total.div_ceil(record_bytes));
+        if let Some(size) = workload.transaction {
+            return run_all(self.transactors.drain(..).map(|it| it.run(size, records))).await;
+        }
         match (workload.rate.per_second(), workload.in_flight) {
             _ if self.senders.is_empty() => {}
             (Some(rate), _) => {
@@ -141,14 +154,7 @@ impl Producers {
     where
         F: Future<Output = Result<()>> + 'static,
     {
-        let mut tasks = JoinSet::new();
-        for sender in &self.senders {
-            tasks.spawn_local(task(sender.clone()));
-        }
-        while let Some(result) = tasks.join_next().await {
-            result??;
-        }
-        Ok(())
+        run_all(self.senders.iter().cloned().map(task)).await
     }
 
     /// Failures are left to the meter, which has counted them batch by batch.
@@ -231,9 +237,7 @@ impl Producers {
 impl Sender {
     /// This producer's share of `records`.
     fn quota(&self, records: u64) -> u64 {
-        let workload = &self.worker.shared.workload;
-        let all = (workload.topics * workload.producers) as u64;
-        records / all + u64::from((self.index as u64) < records % all)
+        self.worker.shared.workload.quota(self.index, records)
     }
 
     async fn flat_out(&self, mut quota: u64) -> Result<()> {
@@ -328,6 +332,17 @@ impl Sender {
             ..Message::default()
         }
     }
+}
+
+async fn run_all(tasks: impl Iterator<Item: Future<Output = Result<()>> + 'static>) -> Result<()> {
+    let mut running = JoinSet::new();
+    for task in tasks {
+        running.spawn_local(task);
+    }
+    while let Some(result) = running.join_next().await {
+        result??;
+    }
+    Ok(())
 }
 
 fn options(workload: &Workload) -> Result<ProducerOptions> {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::Span;
 use super::payload::STAMP_BYTES;
+use crate::record::Isolation;
 
 const RATE_MAX: u64 = 1_000_000_000;
 const RECORD_BYTES_MAX: usize = 64 << 20;
@@ -58,6 +59,11 @@ pub struct Workload {
     pub compression: String,
     pub fetch_bytes: usize,
     pub passes: Option<u64>,
+    /// The records in each transaction, if producers use transactions.
+    pub transaction: Option<u64>,
+    pub abort_every: Option<u64>,
+    #[serde(default)]
+    pub isolation: Isolation,
 }
 
 impl Workload {
@@ -82,6 +88,12 @@ impl Workload {
         self.backlog_bytes.div_ceil(self.record_bytes as u64)
     }
 
+    /// The share of `records` that falls to the run's producer at `index`.
+    pub fn quota(&self, index: usize, records: u64) -> u64 {
+        let all = (self.topics * self.producers) as u64;
+        records / all + u64::from((index as u64) < records % all)
+    }
+
     /// Names the batching settings, for tables and legends.
     pub fn batching(&self) -> String {
         match self.linger {
@@ -92,6 +104,7 @@ impl Workload {
 
     pub(super) fn check(&self) -> Result<()> {
         self.check_sizes()?;
+        self.check_transactions()?;
         ensure!(
             self.topic.is_none() || self.topics == 1,
             "--topic names one topic, so --topics must be 1"
@@ -121,6 +134,32 @@ impl Workload {
             ensure!(
                 self.total_bytes.is_none(),
                 "a run with a backlog lasts until that is drained: leave out --total"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_transactions(&self) -> Result<()> {
+        ensure!(
+            self.transaction.is_none() || (self.rate == Rate::Max && self.in_flight.is_none()),
+            "--transaction makes producers wait for each commit: leave out --rate and --in-flight"
+        );
+        ensure!(
+            self.transaction.is_none() || !self.is_replay(),
+            "--transaction needs producers"
+        );
+        if let Some(every) = self.abort_every {
+            ensure!(
+                self.transaction.is_some(),
+                "--abort-every needs --transaction"
+            );
+            ensure!(
+                every >= 2,
+                "--abort-every must be at least 2, or nothing is committed"
+            );
+            ensure!(
+                self.isolation == Isolation::ReadCommitted || !self.has_consumers(),
+                "consumers would take aborted records for faults: leave out --isolation uncommitted"
             );
         }
         Ok(())

@@ -49,27 +49,29 @@ fn any_outcome<T: Debug>(
 fn any_request() -> impl Strategy<Value = Request> {
     let handle = || any::<u64>().prop_map(Handle);
     let id = any::<u32>;
-    let append = (handle(), any_bytes()).prop_map(|(handle, batch)| Append { handle, batch });
-    let subscription = (id(), handle(), any::<i64>().prop_map(Offset), any::<u32>()).prop_map(
-        |(id, handle, offset, push_bytes_max)| Subscription {
-            id,
-            handle,
-            offset,
-            push_bytes_max,
-        },
-    );
+    let append = || (handle(), any_bytes()).prop_map(|(handle, batch)| Append { handle, batch });
+    let subscription = || {
+        (id(), handle(), any::<i64>().prop_map(Offset), any::<u32>()).prop_map(
+            |(id, handle, offset, push_bytes_max)| Subscription {
+                id,
+                handle,
+                offset,
+                push_bytes_max,
+            },
+        )
+    };
     prop_oneof![
         (id(), ".{0,9}").prop_map(|(id, topic)| Request::Resolve { id, topic }),
-        (id(), ".{0,9}", vec(append.clone(), 0..4)).prop_map(|(id, transactional_id, appends)| {
+        (id(), ".{0,9}", vec(append(), 0..4)).prop_map(|(id, transactional_id, appends)| {
             Request::ProduceInTransaction {
                 id,
                 transactional_id,
                 appends,
             }
         }),
-        vec(subscription.clone(), 0..4).prop_map(Request::SubscribeCommitted),
-        (id(), vec(append, 0..4)).prop_map(|(id, appends)| Request::Produce { id, appends }),
-        vec(subscription, 0..4).prop_map(Request::Subscribe),
+        vec(subscription(), 0..4).prop_map(Request::SubscribeCommitted),
+        (id(), vec(append(), 0..4)).prop_map(|(id, appends)| Request::Produce { id, appends }),
+        vec(subscription(), 0..4).prop_map(Request::Subscribe),
         vec(id(), 0..4).prop_map(Request::Unsubscribe),
         any::<u32>().prop_map(|bytes| Request::Credit { bytes }),
         (id(), any_bytes()).prop_map(|(id, request)| Request::Group { id, request }),

@@ -26,7 +26,7 @@ pub struct Aborts {
     blocks: VecDeque<Block>,
     /// The latest, which do not fill a block yet.
     loose: Vec<Abort>,
-    /// Aborts with a marker below this may be missing, even though the log still has them.
+    /// Aborts with a marker below this are never found, even if the log still has them.
     forgotten_below: Offset,
 }
 
@@ -100,7 +100,7 @@ impl Aborts {
 
     /// The aborts that overlap `offsets`, in the order of their markers.
     pub fn around(&self, offsets: Range<Offset>) -> impl Iterator<Item = Abort> {
-        let Range { start, end } = offsets;
+        let (start, end) = (offsets.start.max(self.forgotten_below), offsets.end);
         let earlier = self.blocks.partition_point(|it| it.last_marker < start);
         let blocks = self.blocks.range(earlier..);
         blocks
@@ -115,12 +115,18 @@ impl Aborts {
         self.forgotten_below
     }
 
-    /// Forgets aborts that ended below `offset`, apart from those that share a block with later ones.
+    /// Forgets aborts that ended below `offset`.
     pub fn forget_below(&mut self, offset: Offset) {
+        if offset <= self.forgotten_below {
+            return;
+        }
         self.forget_blocks(self.blocks.partition_point(|it| it.last_marker < offset));
         let count = self.loose.partition_point(|it| it.marker < offset);
         if let Some(last) = self.loose.drain(..count).next_back() {
             self.forgotten_below = last.marker + 1;
+        }
+        if self.blocks.front().is_some_and(|it| it.first < offset) {
+            self.forgotten_below = offset;
         }
         self.loose.shrink_to(2 * self.loose.len());
     }
@@ -165,6 +171,8 @@ mod tests {
             }
             aborts.forget_below(Offset(cut));
             prop_assert!(aborts.forgotten_below() <= Offset(cut));
+            let earlier = aborts.overlapping(Offset(0)..Offset(i64::MAX)).count();
+            prop_assert_eq!(earlier, model.iter().filter(|it| it.marker >= Offset(cut)).count());
             let saved = postcard::to_stdvec(&aborts.latest(saved_count)).unwrap();
             let aborts: Aborts = postcard::from_bytes(&saved).unwrap();
             for (distance, length) in windows {

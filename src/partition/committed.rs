@@ -20,22 +20,36 @@ use crate::storage::{Cursor, Outcomes};
 /// The aborts that were found in a gap.
 pub struct Recovered {
     aborts: Aborts,
+    end: Offset,
     /// After more damage, a repair may bring other records.
     harm_count: u32,
 }
 
 impl Replica<State> {
-    /// Where the records start that this replica has neither removed nor compacted.
-    fn dirty_start(&self) -> Offset {
-        self.log.state().start.max(self.log.clean_below())
+    /// Forgets the aborts whose records or markers may be gone, and gives what is left of the gap.
+    /// An abort without its marker would hide the producer's later transactions too.
+    fn review_aborts(&self) -> Range<Offset> {
+        let (state, coverage) = (&mut *self.machine.borrow_mut(), self.log.coverage());
+        let dirty_start = coverage.start.max(self.log.clean_below());
+        let aborts = &mut state.applied.transactions.aborts;
+        aborts.forget_below(dirty_start.max(coverage.purged_below));
+        let gap = dirty_start..aborts.forgotten_below();
+        let is_outdated =
+            |it: &Recovered| it.harm_count != self.log.harm_count() || it.end < gap.end;
+        state
+            .recovered
+            .take_if(|it| gap.is_empty() || is_outdated(it));
+        match &mut state.recovered {
+            Some(recovered) => {
+                recovered.aborts.forget_below(dirty_start);
+                dirty_start..dirty_start
+            }
+            None => gap,
+        }
     }
 
-    /// The gap, unless its aborts have been recovered.
     fn gap(&self) -> Option<Range<Offset>> {
-        let state = self.machine.borrow();
-        let gap = self.dirty_start()..state.applied.transactions.aborts.forgotten_below();
-        let is_current = |it: &Recovered| it.harm_count == self.log.harm_count();
-        (!gap.is_empty() && !state.recovered.as_deref().is_some_and(is_current)).then_some(gap)
+        Some(self.review_aborts()).filter(|gap| !gap.is_empty())
     }
 }
 
@@ -46,6 +60,7 @@ impl Outcomes for Replica<State> {
     }
 
     fn aborted(&self, offsets: Range<Offset>) -> Vec<Aborted> {
+        self.review_aborts();
         let state = self.machine.borrow();
         let recovered = state.recovered.iter().map(|it| &it.aborts);
         let indexes = recovered.chain([&state.applied.transactions.aborts]);
@@ -79,13 +94,11 @@ impl Partition {
         at_least_one: bool,
     ) -> Result<Fetched, Refusal> {
         let knowledge = || {
-            let state = self.replica.machine.borrow();
-            let is_before_gap_end = self.replica.gap().is_some_and(|gap| offset < gap.end);
-            let forgotten_below = state.applied.transactions.aborts.forgotten_below();
+            let gap = self.replica.review_aborts();
             (
-                is_before_gap_end,
-                forgotten_below,
-                state.recovered.is_some(),
+                !gap.is_empty() && offset < gap.end,
+                self.replica.log.clean_below(),
+                self.replica.log.harm_count(),
             )
         };
         loop {
@@ -101,7 +114,7 @@ impl Partition {
             if fetched.batches.is_empty() {
                 return Ok(fetched);
             }
-            // Otherwise compaction overtook the read, and its aborts may have been forgotten.
+            // Otherwise the read was overtaken, and its aborts may have been forgotten.
             if knowledge() == before {
                 fetched.aborted = self.replica.aborted(offset..fetched.next_offset);
                 return Ok(fetched);
@@ -111,14 +124,16 @@ impl Partition {
 
     /// Forgets the aborts whose records are gone. Call it now and then.
     pub fn forget_aborts(&self) {
-        let (gone_below, state) = (self.replica.dirty_start(), &self.replica.machine);
-        let state = &mut *state.borrow_mut();
-        let aborts = &mut state.applied.transactions.aborts;
-        aborts.forget_below(gone_below);
-        (state.recovered).take_if(|_| aborts.forgotten_below() <= gone_below);
-        if let Some(recovered) = &mut state.recovered {
-            recovered.aborts.forget_below(gone_below);
-        }
+        self.replica.review_aborts();
+    }
+
+    /// Does to the index what a snapshot from a replica that has compacted everything would.
+    #[cfg(test)]
+    pub fn lose_aborts(&self) {
+        let mut state = self.replica.machine.borrow_mut();
+        let stable_end = state.applied.stable_end();
+        state.applied.transactions.aborts.forget_below(stable_end);
+        (state.recovered, state.restore_count) = (None, state.restore_count + 1);
     }
 
     /// Whether [`Self::recover_aborts`] has anything to do.
@@ -140,6 +155,7 @@ impl Partition {
                 let mut state = machine.borrow_mut();
                 state.recovered = Some(Box::new(Recovered {
                     aborts: found.aborts,
+                    end: gap.end,
                     harm_count: began_with.0,
                 }));
                 state.watchers.raise();

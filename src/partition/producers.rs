@@ -261,6 +261,18 @@ mod tests {
     }
 
     #[test]
+    fn a_producer_with_a_transaction_open_is_never_forgotten() {
+        let mut producers = Producers::default();
+        for id in [7, 8] {
+            producers.note(sent(id, 0, 0));
+        }
+        for now_ms in [0, EXPIRY_MS] {
+            producers.expire(now_ms, true, |id| id == 8);
+        }
+        assert_eq!(Vec::from_iter(producers.positions()), [(8, 0, 0)]);
+    }
+
+    #[test]
     fn no_batch_overtakes_a_new_producers_refused_one() {
         let (full, early) = (
             ErrorCode::KafkaStorageError,

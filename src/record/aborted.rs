@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::{Control, Header, Offset, Thinned, batches};
 
 /// Whether a reader sees the records of open and aborted transactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Isolation {
     #[serde(rename = "uncommitted", alias = "read_uncommitted")]
     ReadUncommitted,
+    #[default]
     #[serde(rename = "committed", alias = "read_committed")]
     ReadCommitted,
 }

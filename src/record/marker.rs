@@ -103,3 +103,34 @@ impl Control {
         builder.finish_with(flags, Compression::None, sequence)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::record::{LeaderEpoch, Offset, crc_matches};
+
+    proptest! {
+        #[test]
+        fn a_marker_says_the_same_once_it_has_a_delete_horizon(
+            (is_commit, coordinator_epoch, id, epoch) in any::<(bool, i32, i64, i16)>(),
+            (timestamp, horizon_ms) in (0..i64::MAX, 0..=i64::MAX),
+        ) {
+            let control = Control { is_commit, coordinator_epoch };
+            let mut fresh = Vec::from(control.batch(id, epoch, timestamp));
+            prop_assert_eq!(fresh.len(), Control::BATCH_BYTES);
+            stamp(&mut fresh, Offset(9), LeaderEpoch(3));
+            let spent = control.with_delete_horizon(Header::parse(&fresh).unwrap(), horizon_ms);
+            for (batch, horizon_ms) in [(fresh, None), (spent, Some(horizon_ms))] {
+                let header = Header::parse(&batch).unwrap();
+                let record = Records::new(header, &batch[HEADER_BYTES..]).next().unwrap().unwrap();
+                prop_assert!(crc_matches(&batch) && header.is_transactional());
+                prop_assert_eq!(Control::parse(&batch), Some(control));
+                prop_assert_eq!((header.producer_id(), header.producer_epoch()), (id, epoch));
+                prop_assert_eq!((record.offset, record.timestamp), (Offset(9), timestamp));
+                prop_assert_eq!(header.delete_horizon_ms(), horizon_ms);
+            }
+        }
+    }
+}

@@ -10,6 +10,7 @@ use crate::loadgen::machine::Machine;
 use crate::loadgen::outcome::Outcome;
 use crate::loadgen::sweep::{Point, Sweep};
 use crate::loadgen::workload::{Keys, Workload};
+use crate::record::Isolation;
 
 type Settings = Vec<(&'static str, String)>;
 
@@ -202,6 +203,7 @@ pub fn remarks(outcome: &Outcome) -> Vec<String> {
 fn pace(workload: &Workload) -> String {
     match (workload.rate.per_second(), workload.in_flight) {
         _ if workload.is_replay() => "replaying a topic".to_owned(),
+        _ if workload.transaction.is_some() => "one transaction after another".to_owned(),
         (Some(rate), _) => format!("open loop at {} records/s", count(rate as f64)),
         (None, Some(records)) => format!("closed loop with {records} in flight per producer"),
         (None, None) => "flat out".to_owned(),
@@ -284,6 +286,10 @@ fn workload_settings(workload: &Workload) -> Settings {
         .iter()
         .map(|(key, value)| format!("{key}={value}"));
     let (buffer, fetch) = (size(workload.buffer_bytes), size(workload.fetch_bytes));
+    let isolation = match workload.isolation {
+        Isolation::ReadCommitted => "",
+        Isolation::ReadUncommitted => ", uncommitted records too",
+    };
     vec![
         (
             "Length",
@@ -318,10 +324,20 @@ fn workload_settings(workload: &Workload) -> Settings {
             ),
         ),
         (
+            "Transactions",
+            match (workload.transaction, workload.abort_every) {
+                (None, _) => String::new(),
+                (Some(records), None) => format!("{records} records each"),
+                (Some(records), Some(every)) => {
+                    format!("{records} records each, one in {every} aborted")
+                }
+            },
+        ),
+        (
             "Subscriptions × consumers",
             when(
                 workload.has_consumers(),
-                format!("{subscriptions} × {consumers}; fetches of {fetch} a partition"),
+                format!("{subscriptions} × {consumers}; fetches of {fetch} a partition{isolation}"),
             ),
         ),
         (

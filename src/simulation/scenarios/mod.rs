@@ -1,5 +1,6 @@
 //! The tests that run in the simulated world.
 
+mod aborts;
 mod compaction;
 mod crashes;
 mod damage;

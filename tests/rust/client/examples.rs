@@ -9,6 +9,9 @@ mod partitioner;
 #[expect(dead_code)]
 #[path = "../../../examples/produce_and_consume.rs"]
 mod produce_and_consume;
+#[expect(dead_code)]
+#[path = "../../../examples/transactions.rs"]
+mod transactions;
 
 use crate::broker::Broker;
 
@@ -48,4 +51,10 @@ async fn group_resumes_after_the_last_members_commit() {
             "the evening shift will sift"
         ]
     );
+}
+
+#[tokio::test]
+async fn transactions_bills_each_order_once_despite_an_abort() {
+    let lines = transactions::run(&Broker::any().address).await.unwrap();
+    assert_eq!(lines, ["invoice for flour", "invoice for malt"]);
 }

@@ -7,6 +7,7 @@ mod examples;
 mod faults;
 mod groups;
 mod produce;
+mod transactions;
 
 use std::time::Duration;
 

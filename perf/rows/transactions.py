@@ -1,0 +1,81 @@
+"""The rows that write and read transactions."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from results import BANDWIDTH, END_P99, KAFKA, LEAT, NATIVE, Figures, Result, Runs
+from rig import Rig
+from rows.reading import READERS, REPLAY, cached_bytes
+from rows.row import Row, Verdict, at_least, at_most, by_byte, each, generator
+
+COMMITTED, COMMIT_P50, COMMIT_P99 = "transactions/s", "commit p50, ms", "commit p99, ms"
+CPU_PER_TRANSACTION = "broker CPU, µs a transaction"
+ISOLATIONS = ("committed", "uncommitted")
+# What is read from the log, whether or not the consumer is given it.
+LOG_BANDWIDTH = "MB/s of the log"
+ABORT_EVERY = 10
+
+
+def measure_transactions(rig: Rig) -> Runs:
+    def run(who: str) -> Figures:
+        run = rig.bench(who, "transactions")
+        flow, size = run.flow(), run.result["workload"]["transaction"]
+        return {
+            COMMITTED: flow["records_per_second"] / size,
+            COMMIT_P50: run.result["produce"]["p50_ms"],
+            COMMIT_P99: run.result["produce"]["p99_ms"],
+            END_P99: run.result["end_to_end"]["p99_ms"],
+            CPU_PER_TRANSACTION: run.cpu_seconds() / (flow["records"] / size) * 1e6,
+            **generator(run),
+        }
+
+    rig.warm_kafka("transactions")
+    return rig.alternate(each((LEAT, NATIVE, KAFKA), run))
+
+
+def judge_transactions(result: Result) -> Iterator[Verdict]:
+    yield at_least("transactions a second against Kafka", result.ratio(COMMITTED, LEAT, KAFKA), 2)
+    yield at_most("commit p99 against Kafka", result.ratio(COMMIT_P99, LEAT, KAFKA), 0.5)
+
+
+TRANSACTIONS = Row(
+    "16 producers each commit one transaction after another, of four keyed 100 B records over 8 "
+    "partitions, in Kafka 4's protocol. A commit is timed from the transaction's beginning, so it "
+    "includes any wait for the one before. One consumer reads what is committed.",
+    measure_transactions,
+    judge_transactions,
+)
+
+
+def measure_committed(rig: Rig) -> Runs:
+    def replay(who: str, isolation: str) -> Figures:
+        flags = (*REPLAY, "--isolation", isolation)
+        run = rig.bench(who, None, *flags, topic=topics[who], seconds=rig.plan.seconds / 2)
+        figures = by_byte(run, run.cpu_seconds())
+        given = 1 - 1 / ABORT_EVERY if isolation == "committed" else 1
+        return figures | {LOG_BANDWIDTH: figures[BANDWIDTH] / given}
+
+    fill = ("--transaction", 64, "--abort-every", ABORT_EVERY, "--producers", 4)
+    rig.warm_kafka("small")
+    with rig.topic(LEAT) as ours, rig.topic(KAFKA) as theirs:
+        topics = {LEAT: ours, NATIVE: ours, KAFKA: theirs}
+        for who in (KAFKA, LEAT):
+            total = ("--total", cached_bytes(rig))
+            rig.bench(who, "read", *fill, *total, topic=topics[who], to_disk=True)
+        rig.bench(KAFKA, None, *REPLAY, topic=theirs, seconds=rig.plan.jit_seconds / 6)
+        columns = [(who, isolation) for who in READERS for isolation in ISOLATIONS]
+        return rig.alternate({", ".join(column): partial(replay, *column) for column in columns})
+
+
+def judge_committed(result: Result) -> Iterator[Verdict]:
+    for who, what in ((LEAT, "committed reads"), (NATIVE, "native committed reads")):
+        share = 100 * result.ratio(LOG_BANDWIDTH, f"{who}, committed", f"{who}, uncommitted")
+        yield at_least(f"{what}, of plain ones through the same log,", share, 90, "%")
+
+
+COMMITTED_READS = Row(
+    "One consumer reads, from memory, 8 partitions that four producers filled with transactions of "
+    "64 records of 1 KiB, every tenth of them aborted.",
+    measure_committed,
+    judge_committed,
+)
