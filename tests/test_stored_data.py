@@ -12,6 +12,7 @@ import pytest
 
 from support.batches import batch
 from support.calls import Client
+from support.transactions import Brokers, Transactor
 
 TOPIC, GROUP, PRODUCER = "kept", "readers", 7
 SETTINGS = {"offset-retention": "100years"}
@@ -47,6 +48,9 @@ def check(leat):
         assert client.values(TOPIC, 1) == [b"first", b"second"]
         [offsets] = client.call("OffsetFetch", 5, group_id=GROUP, topics=None).topics
         assert [each.committed_offset for each in offsets.partitions] == [2]
+        producer = Transactor(Brokers(leat)).started()
+        assert (producer.send(TOPIC, b"third", 1), producer.commit()) == (0, 0)
+        assert producer.brokers.read_committed(TOPIC, 1)[-1] == b"third"
 
 
 def test_what_this_build_would_archive_opens(new_leat):

@@ -284,3 +284,9 @@ def test_new_ids_are_refused_when_memory_is_spent_and_the_others_carry_on(new_le
     newcomers = (Transactor(brokers, "old", f"{number:030000}") for number in range(1000))
     assert next(code for each in newcomers if (code := each.init())) == Error.POLICY_VIOLATION
     assert (veteran.add_group("group"), veteran.commit(), veteran.init()) == (OK,) * 3
+
+
+def test_the_longest_timeout_can_be_raised(new_leat):
+    producer = Transactor(Brokers(new_leat({"transaction-max-timeout": "1h"}).start()))
+    assert producer.init(timeout_ms=3_600_001) == Error.INVALID_TRANSACTION_TIMEOUT
+    assert producer.init(timeout_ms=3_600_000) == OK

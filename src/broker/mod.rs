@@ -81,6 +81,7 @@ pub struct Options {
     pub abandon_lost_data: bool,
     pub data_dir: PathBuf,
     pub auto_create_topics: bool,
+    pub transaction_timeout_max: Duration,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
     /// How often cold data is checked, if at all.

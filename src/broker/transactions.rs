@@ -48,6 +48,10 @@ impl Broker {
         current: Option<Producer>,
     ) -> Result<Producer> {
         self.check_transactor(caller, Operation::Write, &id)?;
+        let timeout_max_ms = self.options.transaction_timeout_max.as_millis() as i32;
+        if !(1..=timeout_max_ms).contains(&timeout_ms) {
+            return Err(ErrorCode::InvalidTransactionTimeout);
+        }
         let log = transaction_coordinator_of(&id);
         self.on_seat(log, async move |broker, seat: Rc<TransactionSeat>| {
             let space = broker.admit_write(ID_RECORD_BYTES + id.len());

@@ -79,7 +79,7 @@ impl GroupFlags {
     }
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn timeout(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?)
         .filter(|&time| time <= TIMEOUT_MAX)
         .ok_or("write at most 24d")

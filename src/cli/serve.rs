@@ -3,13 +3,14 @@
 use std::ffi::OsStr;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args as _, FromArgMatches, value_parser};
 use tracing::Level;
 
-use super::group_flags::GroupFlags;
+use super::group_flags::{GroupFlags, timeout};
 use super::logging::{self, Format};
 use super::security_flags::SecurityFlags;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
@@ -123,6 +124,11 @@ pub struct Args {
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     auto_create_topics: bool,
 
+    /// The longest transaction.timeout.ms that a producer may ask for
+    #[arg(long, env = "LEAT_TRANSACTION_MAX_TIMEOUT", default_value = "15m")]
+    #[arg(value_name = "DURATION", value_parser = timeout)]
+    transaction_max_timeout: Duration,
+
     /// The partitions of a topic that is created without a count
     #[arg(
         long,
@@ -146,7 +152,7 @@ pub struct Args {
     /// How often all stored records are read and checked in the background; 0 for never
     #[arg(long, env = "LEAT_SCRUB_PERIOD", default_value = "7d")]
     #[arg(value_name = "DURATION", value_parser = super::values::duration)]
-    scrub_period: std::time::Duration,
+    scrub_period: Duration,
 
     /// The least severe messages to write to standard error
     #[arg(
@@ -240,6 +246,7 @@ fn serve(args: Args) -> anyhow::Result<()> {
         default_partitions: args.default_partitions,
         zero_copy: args.zero_copy,
         scrub_period: Some(args.scrub_period).filter(|period| !period.is_zero()),
+        transaction_timeout_max: args.transaction_max_timeout,
         groups: args.groups.settings()?,
     })?)
 }

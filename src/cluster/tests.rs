@@ -397,3 +397,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_cluster_from_before_transactions_gains_its_missing_logs_already_spread() {
+    let mut cluster = Cluster::of(3);
+    let change = cluster.catalog.roster().missing_own_logs().unwrap();
+    cluster.change(change.clone()).unwrap();
+    let founded = cluster.catalog.clone();
+    assert_eq!(founded.roster().missing_own_logs(), None);
+    assert!(
+        OWN_LOGS
+            .map(GroupId)
+            .all(|it| cluster.placement(it).voters().len() == 3)
+    );
+    assert_eq!(next_moves(&founded, &cluster.directory()), []);
+    cluster.change(change).unwrap();
+    assert_eq!(cluster.catalog, founded);
+}

@@ -179,6 +179,11 @@ fn broker_configs(options: &Options, replication_factor: usize) -> Vec<Config> {
             options.default_partitions.to_string(),
             INT,
         ),
+        (
+            "transaction.max.timeout.ms",
+            options.transaction_timeout_max.as_millis().to_string(),
+            INT,
+        ),
     ];
     let topic_defaults = [
         ("compression.type", "compression.type"),

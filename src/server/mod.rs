@@ -11,6 +11,7 @@ mod shards;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -50,9 +51,10 @@ pub struct Settings {
     pub authentication: Option<Authentication>,
     pub certificates: Option<Certificates>,
     pub auto_create_topics: bool,
+    pub transaction_timeout_max: Duration,
     pub default_partitions: i32,
     pub zero_copy: ZeroCopy,
-    pub scrub_period: Option<std::time::Duration>,
+    pub scrub_period: Option<Duration>,
     pub groups: crate::groups::Settings,
 }
 
@@ -131,6 +133,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         abandon_lost_data: settings.abandon_lost_data,
         data_dir: settings.data_dir,
         auto_create_topics: settings.auto_create_topics,
+        transaction_timeout_max: settings.transaction_timeout_max,
         default_partitions: settings.default_partitions,
         zero_copy: settings.zero_copy,
         scrub_period: settings.scrub_period,

@@ -7,8 +7,6 @@ use super::{Coordinator, End, Enrolment, Halt, Producer};
 use crate::error::ErrorCode;
 use crate::storage::GroupId;
 
-/// Kafka's default `transaction.max.timeout.ms`.
-const TIMEOUT_MAX_MS: i32 = 900_000;
 /// The longest string that every version of Kafka's protocol can carry back.
 const ID_BYTES_MAX: usize = i16::MAX as usize;
 
@@ -22,9 +20,6 @@ impl Coordinator {
         caller: Option<Producer>,
     ) -> Result<Producer, Halt> {
         check_id(id)?;
-        if !(1..=TIMEOUT_MAX_MS).contains(&timeout_ms) {
-            return Err(ErrorCode::InvalidTransactionTimeout.into());
-        }
         let mut entry = match self.store.entries.get(id) {
             None => self.new_entry(id)?,
             Some(entry) => {
