@@ -139,6 +139,18 @@ def test_the_load_generator_takes_its_broker_from_a_profile(leat, site):
     assert json.loads(output or "null")["consumed"]["records"] > 0, errors
 
 
+def test_the_mirror_has_a_profile_for_each_side(leat, new_leat, site):
+    theirs = Site(site.directory / "theirs", tls=True)
+    source = new_leat(theirs.settings() | {"admins": "ada"}).start()
+    theirs.shell(source)("user", "create", "ada", stdin=b"one")
+    theirs.shell(source)("produce", "t", stdin=b"over\n")
+    profiles = ["--from-profile", theirs.profile("ada", "one", broker=source.address)]
+    profiles += ["--to-profile", site.profile(broker=leat.address)]
+    status, _, errors = Shell(leat.address).run("mirror", "--once", *profiles)
+    assert status == 0, errors
+    assert site.shell(leat)("consume", "t") == b"over\n"
+
+
 def test_each_mismatch_between_client_and_broker_is_named(leat, new_leat, site):
     other = Authority(site.directory / "theirs")
     assert "UnknownIssuer" in site.shell(leat, ca_file=other.cert).failure("topic", "list")
