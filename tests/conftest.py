@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from brokers import JVM_QUICK_START, ROOT, Kafka, Leat
+from support.access import Administrator
 from support.calls import Client
 from support.cluster import Cluster
 from support.groups import ClassicMember, Consumer, Outsider
+from support.security import Site
 from support.registry import Registry
 
 
@@ -152,6 +154,27 @@ def admin(broker):
     """A connection to the shared broker about a new group, which `member` and `consumer` join."""
     with Outsider(broker) as admin:
         yield admin
+
+
+@pytest.fixture(scope="session")
+def secured_broker(pytestconfig):
+    if pytestconfig.option.broker != "leat":
+        pytest.skip("starts Leat itself")
+    with scratch_directory() as directory, SmallLeat(directory, Site(directory).settings()) as leat:
+        yield leat
+
+
+@pytest.fixture
+def keeper(secured_broker):
+    """The administrator of a broker with logins, which other tests use too."""
+    with Administrator(secured_broker) as keeper:
+        yield keeper
+
+
+@pytest.fixture
+def user(keeper):
+    """A new user of that broker, with no rights."""
+    return keeper.new_user()
 
 
 def member_maker(kind, admin):

@@ -47,3 +47,22 @@ pub fn start(listener: TcpListener, shards: Shards, terms: Terms) -> io::Result<
     let thread = std::thread::Builder::new().name("http".into());
     thread.spawn(serve).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_path_has_a_row_in_the_access_table() {
+        let table = include_str!("../../tests/operations/http.py");
+        let router = broker_routes().merge(health::readiness()).merge(health::liveness());
+        // A router lists its paths nowhere else.
+        let shown = format!("{router:?}");
+        let paths = shown.split('"').filter(|it| it.starts_with('/') && !it.contains("fallback"));
+        let paths = Vec::from_iter(paths.map(|it| it.trim_end_matches('/')).filter(|it| !it.is_empty()));
+        assert!(paths.contains(&"/metrics"), "{shown}");
+        for path in paths {
+            assert!(table.contains(&format!(" {path}\"")), "{path} has no row");
+        }
+    }
+}

@@ -31,6 +31,10 @@ BLOBS = ("string", "bytes", "records")
 NO_ID = uuid.UUID(int=0)
 
 
+class Assorted(dict):
+    """Fields for several kinds of structure, of which each takes those that it has."""
+
+
 @functools.cache
 def kafka_jars():
     return Path(subprocess.check_output(ROOT / "scripts/fetch-kafka", text=True).strip())
@@ -154,7 +158,8 @@ class Codec:
     def _encode_struct(self, field, kind, value):
         value = value if isinstance(value, dict) else vars(value)
         members = self._members(field, kind)
-        assert value.keys() <= members.keys(), f"{kind} has no {value.keys() - members.keys()}"
+        unknown = not isinstance(value, Assorted) and value.keys() - members.keys()
+        assert not unknown, f"{kind} has no {unknown}"
         plain, tagged = [], []
         for name, member in members.items():
             if not self._holds(member, "versions") or ("tag" in member and name not in value):

@@ -67,6 +67,9 @@ class Connection:
         if (api, fields.get("acks")) != ("Produce", 0):
             self._awaited.append((api, version, self._correlation_id))
         payload = request(api, version, self._correlation_id, self.client_id, **fields)
+        self.send_frame(payload)
+
+    def send_frame(self, payload):
         self.socket.sendall(framed(payload))
 
     def receive(self):

@@ -9,9 +9,10 @@ use tokio::time::{sleep, timeout};
 
 use super::queue::Identity;
 use super::{Shared, lane};
+use crate::client::error::explain;
 use crate::client::retry::Backoff;
 use crate::client::route::Location;
-use crate::client::{Client, Result, check, lock};
+use crate::client::{Client, Result, lock};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// After this long without a stall, the next one is news and is repaired at once.
@@ -118,7 +119,7 @@ impl Shared {
 pub async fn new_identity(client: &Client) -> Result<Identity> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let response = client.ask_any(&request, 4).await?;
-    check(response.error_code).inspect_err(|_| client.doubt_informant())?;
+    explain(response.error_code, None, "producing").inspect_err(|_| client.doubt_informant())?;
     Ok(Identity {
         producer_id: response.producer_id.0,
         epoch: response.producer_epoch,

@@ -1,0 +1,1 @@
+"""Every operation that a broker serves, with the rights that it takes."""
