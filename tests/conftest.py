@@ -13,8 +13,8 @@ from support.access import Administrator
 from support.calls import Client
 from support.cluster import Cluster
 from support.groups import ClassicMember, Consumer, Outsider
-from support.security import Site
 from support.registry import Registry
+from support.security import Site
 
 
 class SmallLeat(Leat):

@@ -10,6 +10,7 @@ from support.access import (
     ALL,
     ALTER_CONFIGS,
     CLUSTER,
+    CLUSTER_ACTION,
     CREATE,
     DELETE,
     DENY,
@@ -111,6 +112,7 @@ def test_an_acl_for_a_host_applies_only_there_and_none_binds_an_administrator(ke
 @pytest.mark.parametrize("row", ON_A_TOPIC.values(), ids=ON_A_TOPIC)
 def test_a_denial_is_the_same_whether_or_not_the_topic_exists(keeper, user, row):
     keeper.create(*(acl(user.name, ALL, kind, "*") for kind in (GROUP, TRANSACTIONAL_ID)))
+    keeper.allow(user, CLUSTER_ACTION)
     scene = Scene(keeper)
     if_present = list(row.attempt(user, scene))
     scene.topic = unique_name()

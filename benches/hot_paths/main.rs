@@ -1,5 +1,6 @@
 //! Criterion benchmarks of the code that runs for every record or request, a module for each area.
 
+mod access;
 mod kafka;
 mod native;
 mod record;
@@ -11,6 +12,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 criterion::criterion_group!(
     hot_paths,
     record::benchmarks,
+    access::benchmarks,
     kafka::benchmarks,
     native::benchmarks,
     storage::benchmarks

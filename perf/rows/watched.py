@@ -19,6 +19,8 @@ from rows.row import Row, Verdict, at_most, by_record
 WATCHED, BASELINE = "Leat, ACLs and scrapes", "Baseline"
 PASSWORD = "for the comparison only"
 SCRAPE_SECONDS = 1
+# A third are prefixes, in several lengths, each of which costs a look-up.
+OTHER_TOPICS = [f"--topic=t{number}{'' if number % 3 else '*'}" for number in range(2000)]
 
 
 @contextlib.contextmanager
@@ -53,6 +55,8 @@ def run_watched(rig: Rig) -> Figures:
             rig.leat(leat, "user", "create", "load", "--password-file", password)
             everything = ("--topic", "topic*", "--group", "*")
             rig.leat(leat, "acl", "allow", "load", "--operation", "all", *everything)
+            for user in ("load", "*", "other"):
+                rig.leat(leat, "acl", "allow", user, "--operation", "read", *OTHER_TOPICS)
         with rig.logged_in("load", PASSWORD), scraping(leat):
             return run_keyed(rig, leat)
 
@@ -93,7 +97,7 @@ def judge(result: Result) -> Iterator[Verdict]:
 
 ROW = Row(
     "keyed, on a broker without logins that nobody scrapes, and on one where the load is held to "
-    "ACLs and /metrics is scraped every second. Both count, since counting cannot be turned off. "
+    "6,000 ACLs and /metrics is scraped every second. Both count, as that cannot be turned off. "
     "To include its cost, set BASELINE_BINARY to a build that has no metrics.",
     measure,
     judge,

@@ -106,7 +106,8 @@ pub(crate) fn explain(code: i16, message: Option<&StrBytes>, subject: impl Displ
         (
             _,
             ErrorCode::TopicAuthorizationFailed
-            | ErrorCode::ClusterAuthorizationFailed | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::ClusterAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
             | ErrorCode::TransactionalIdAuthorizationFailed,
         ) => {
             let cause = message

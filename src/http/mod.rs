@@ -55,11 +55,19 @@ mod tests {
     #[test]
     fn every_path_has_a_row_in_the_access_table() {
         let table = include_str!("../../tests/operations/http.py");
-        let router = broker_routes().merge(health::readiness()).merge(health::liveness());
+        let router = broker_routes()
+            .merge(health::readiness())
+            .merge(health::liveness());
         // A router lists its paths nowhere else.
         let shown = format!("{router:?}");
-        let paths = shown.split('"').filter(|it| it.starts_with('/') && !it.contains("fallback"));
-        let paths = Vec::from_iter(paths.map(|it| it.trim_end_matches('/')).filter(|it| !it.is_empty()));
+        let paths = shown
+            .split('"')
+            .filter(|it| it.starts_with('/') && !it.contains("fallback"));
+        let paths = Vec::from_iter(
+            paths
+                .map(|it| it.trim_end_matches('/'))
+                .filter(|it| !it.is_empty()),
+        );
         assert!(paths.contains(&"/metrics"), "{shown}");
         for path in paths {
             assert!(table.contains(&format!(" {path}\"")), "{path} has no row");

@@ -272,7 +272,16 @@ TRANSACTIONS = [
         case="in a transaction",
         tolerated=(Error.INVALID_TXN_STATE, Error.TRANSACTION_ABORTABLE),
     ),
-    call("AddPartitionsToTxn", add_partitions, TRANSACTOR, (TOPIC, WRITE)),
+    call("AddPartitionsToTxn", add_partitions, TRANSACTOR, (TOPIC, WRITE), until=3),
+    call(
+        "AddPartitionsToTxn",
+        lambda s: {"transactions": [transactor(s, topics=numbered(s))]},
+        (CLUSTER, CLUSTER_ACTION),
+        TRANSACTOR,
+        (TOPIC, WRITE),
+        case="from a broker",
+        since=4,
+    ),
     call("AddOffsetsToTxn", lambda s: transactor(s, **group(s)), TRANSACTOR, (GROUP, READ)),
     call(
         "TxnOffsetCommit",
