@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
+use tokio::sync::MutexGuard;
 
 use super::{AskEnd, AskPiece, SchemaCache};
 use crate::broker::Broker;
 use crate::cluster::SCHEMA_GROUP;
 use crate::error::Refusal;
 use crate::record::Offset;
-use crate::runtime::Lease;
 
 /// What a look-up by id waits for a refresh, before it makes do with what is in memory.
 const REFRESH_PATIENCE: Duration = Duration::from_millis(250);
@@ -29,7 +29,7 @@ impl Broker {
     pub(super) async fn follow_schemas(self: &Rc<Self>, confirms: bool) -> Result<(), Refusal> {
         let end = self.ask_registry(AskEnd { confirms }).await?;
         if self.replayed_end().await < end {
-            let turn = self.schemas.turn.acquire(1).await;
+            let turn = self.schemas.turn.lock().await;
             self.replay_schemas(end, &turn).await?;
         }
         Ok(())
@@ -39,7 +39,7 @@ impl Broker {
     pub(super) async fn replay_schemas(
         self: &Rc<Self>,
         end: Offset,
-        _turn: &Lease,
+        _turn: &MutexGuard<'_, ()>,
     ) -> Result<Offset, Refusal> {
         let mut from = self.replayed_end().await;
         while from < end {

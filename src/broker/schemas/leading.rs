@@ -114,7 +114,7 @@ impl Broker {
     ) -> Result<Result<Outcome, schema::Error>, Refusal> {
         let turn = self
             .clock()
-            .timeout(LEADER_PATIENCE, self.schemas.turn.acquire(1));
+            .timeout(LEADER_PATIENCE, self.schemas.turn.lock());
         let busy = || Refusal::new(ErrorCode::NotLeaderOrFollower, "its leader is too busy");
         let turn = turn.await.ok_or_else(busy)?;
         let log = self.schemas.led_log()?;

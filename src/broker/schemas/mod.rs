@@ -13,6 +13,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
+
 pub use self::cache::SchemaCache;
 use self::cache::Worker;
 pub(super) use self::leading::{AskEnd, AskPiece, Write};
@@ -23,7 +25,6 @@ use crate::access::{Caller, Operation, Resource};
 use crate::cluster::{Catalog, SCHEMA_GROUP};
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
-use crate::runtime::Budget;
 use crate::schema::{Change, Code, Config, Document, Error, Mode, Outcome, Registry, SchemaId};
 use crate::schema::{Selector, Showing, Submission, Version};
 
@@ -34,22 +35,14 @@ const LEADER_RETRY: Duration = Duration::from_millis(50);
 type Result<T> = std::result::Result<T, Error>;
 
 /// In use only on the shard that owns [`SCHEMA_GROUP`].
+#[derive(Default)]
 pub(super) struct Schemas {
     /// Missing if this broker holds no replica, or a damaged one.
     log: RefCell<Option<Rc<Partition>>>,
-    /// Whoever moves the view on, or decides a change against it, holds this.
-    turn: Rc<Budget>,
+    /// Whoever moves the view on, or decides a change against it, holds this. Unlike a budget,
+    /// it serves waiters strictly in order, so steady writers starve nobody.
+    turn: Mutex<()>,
     worker: Worker,
-}
-
-impl Default for Schemas {
-    fn default() -> Self {
-        Self {
-            log: RefCell::default(),
-            turn: Budget::new(1),
-            worker: Worker::default(),
-        }
-    }
 }
 
 impl Schemas {
