@@ -59,16 +59,17 @@ def test_ids_stay_unique_while_brokers_die_and_stall(cluster):
     with ThreadPoolExecutor() as pool:
         writers = [pool.submit(keep_registering, node) for node in cluster.live]
         try:
+            # Each fault visits every broker, and so meets the leader.
             for node in cluster.live:
-                await_progress()
-                cluster.kill(node)
-                await_progress()
-                cluster.start(node).await_rest()
                 with cluster.pausing(node):
                     await_progress()
                     name, schema_id = given[-1]
                 assert Registry(cluster[node]).schema(schema_id) == record(name)
                 cluster.await_rest()
+            for node in cluster.live:
+                cluster.kill(node)
+                await_progress()
+                cluster.start(node).await_rest()
         finally:
             done.set()
         for writer in writers:
