@@ -410,7 +410,9 @@ fn a_cluster_from_before_transactions_gains_its_missing_logs_already_spread() {
             .map(GroupId)
             .all(|it| cluster.placement(it).voters().len() == 3)
     );
-    assert_eq!(next_moves(&founded, &cluster.directory()), []);
+    let leader = |group| cluster.placement(GroupId(group)).voters()[0];
+    let leaders = Vec::from_iter(TRANSACTION_COORDINATORS.map(leader));
+    assert!((1..=3).all(|node| leaders.contains(&node)));
     cluster.change(change).unwrap();
     assert_eq!(cluster.catalog, founded);
 }
