@@ -46,6 +46,8 @@ struct Scene {
     history: History,
     last_number: Cell<u64>,
     has_clients: Cell<bool>,
+    /// Calls and Raft's messages travel apart, so that only the latter may be stuck.
+    calls_cross_cuts: Cell<bool>,
     bug: Option<Bug>,
 }
 
@@ -66,6 +68,7 @@ impl Scene {
             history: History::default(),
             last_number: Cell::new(0),
             has_clients: Cell::new(true),
+            calls_cross_cuts: Cell::new(false),
             world: world.clone(),
             bug,
         });
@@ -115,6 +118,7 @@ impl Scene {
         let victims = match world.number(..8) {
             0..3 => {
                 cluster.is_blind.set(world.one_in(2));
+                self.calls_cross_cuts.set(world.one_in(2));
                 return cluster.isolate(victim);
             }
             3 => NODES.to_vec(),
@@ -165,7 +169,9 @@ impl Scene {
 
     /// Any broker within reach that takes itself for the leader. Clients reach them all.
     fn leader(&self, from: Option<NodeId>, log: GroupId) -> Option<Rc<Site>> {
-        let connects = |from, to| from == to || self.cluster.network.connects(from, to);
+        let connects = |from, to| {
+            from == to || self.calls_cross_cuts.get() || self.cluster.network.connects(from, to)
+        };
         let mut sites = Vec::from_iter(self.sites.borrow().values().cloned());
         sites.retain(|it| it.leads(log) && from.is_none_or(|from| connects(from, it.broker.id)));
         if sites.len() > 1 {
@@ -224,14 +230,21 @@ fn transactions_stay_whole_while_coordinators_and_leaders_die_in_mid_commit() {
 
 #[test]
 fn planted_bugs_show_as_aborted_reads_and_torn_transactions() {
-    for (bug, anomaly) in [
-        (Bug::GivesUpOnMarkers, "aborted read"),
-        (Bug::GivesUpOnMarkers, "torn transaction"),
-        (Bug::RepeatsLookNew, "aborted read"),
+    for (bug, mut unseen) in [
+        (
+            Bug::GivesUpOnMarkers,
+            vec!["aborted read", "torn transaction"],
+        ),
+        (Bug::RepeatsLookNew, vec!["aborted read"]),
     ] {
         let scenario = async move |world| Scene::run(world, Some(bug)).await;
         let failure = |seed| World::run(seed, &Reached::default(), scenario).err();
-        let is_found = (0..300).filter_map(failure).any(|it| it.contains(anomaly));
-        assert!(is_found, "{bug:?} caused no {anomaly}");
+        let mut failures = (0..500).filter_map(failure);
+        while !unseen.is_empty() {
+            let failure = failures
+                .next()
+                .unwrap_or_else(|| panic!("{bug:?} caused no {unseen:?}"));
+            unseen.retain(|it| !failure.contains(it));
+        }
     }
 }

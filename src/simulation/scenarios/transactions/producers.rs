@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::history::POSITION;
 use super::site::{Site, Writer};
-use super::{GROUP_LOG, PARTITIONS, Scene, TRANSACTION_LOG};
+use super::{CALL_PATIENCE, GROUP_LOG, PARTITIONS, Scene, TRANSACTION_LOG};
 use crate::error::ErrorCode;
 use crate::groups::{Caller, Commit, Committed};
 use crate::record::{BatchBuilder, Compression, Sequence};
@@ -46,6 +46,11 @@ pub async fn run(scene: Rc<Scene>, id: TransactionalId, enrolment: Enrolment) {
                     life.end(number, true).await
                 }
                 1..5 => life.end(number, false).await,
+                5..11 => {
+                    // It dies unless the first answer is a success, so its successor aborts.
+                    let commit = world.clock.timeout(CALL_PATIENCE, life.end(number, true));
+                    commit.await.unwrap_or(Err(ErrorCode::RequestTimedOut))
+                }
                 _ => life.end(number, true).await,
             };
             if ended.is_err() {
