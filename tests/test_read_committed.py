@@ -86,6 +86,7 @@ def test_a_waiting_session_is_answered_when_the_transaction_commits(client, prod
     assert (values_in(result.records)[0], result.last_stable_offset) == (b"open", 2)
 
 
+@pytest.mark.leat_only(reason="Kafka also lists aborts beyond the end of a short read")
 def test_a_fetch_lists_just_the_aborts_that_overlap_it(brokers, client, producer, topic):
     lasting = Transactor(brokers).started()
     transact(producer, topic, b"0", commit=False)

@@ -11,9 +11,6 @@ from rows.row import Row, Verdict, at_least, at_most, by_byte, each, generator
 COMMITTED, COMMIT_P50, COMMIT_P99 = "transactions/s", "commit p50, ms", "commit p99, ms"
 CPU_PER_TRANSACTION = "broker CPU, µs a transaction"
 ISOLATIONS = ("committed", "uncommitted")
-# What is read from the log, whether or not the consumer is given it.
-LOG_BANDWIDTH = "MB/s of the log"
-ABORT_EVERY = 10
 
 
 def measure_transactions(rig: Rig) -> Runs:
@@ -51,11 +48,9 @@ def measure_committed(rig: Rig) -> Runs:
     def replay(who: str, isolation: str) -> Figures:
         flags = (*REPLAY, "--isolation", isolation)
         run = rig.bench(who, None, *flags, topic=topics[who], seconds=rig.plan.seconds / 2)
-        figures = by_byte(run, run.cpu_seconds())
-        given = 1 - 1 / ABORT_EVERY if isolation == "committed" else 1
-        return figures | {LOG_BANDWIDTH: figures[BANDWIDTH] / given}
+        return by_byte(run, run.cpu_seconds())
 
-    fill = ("--transaction", 64, "--abort-every", ABORT_EVERY, "--producers", 4)
+    fill = ("--transaction", 64, "--abort-every", 50, "--producers", 4)
     rig.warm_kafka("small")
     with rig.topic(LEAT) as ours, rig.topic(KAFKA) as theirs:
         topics = {LEAT: ours, NATIVE: ours, KAFKA: theirs}
@@ -69,13 +64,13 @@ def measure_committed(rig: Rig) -> Runs:
 
 def judge_committed(result: Result) -> Iterator[Verdict]:
     for who, what in ((LEAT, "committed reads"), (NATIVE, "native committed reads")):
-        share = 100 * result.ratio(LOG_BANDWIDTH, f"{who}, committed", f"{who}, uncommitted")
-        yield at_least(f"{what}, of plain ones through the same log,", share, 90, "%")
+        share = 100 * result.ratio(BANDWIDTH, f"{who}, committed", f"{who}, uncommitted")
+        yield at_least(f"{what}, of plain ones,", share, 90, "%")
 
 
 COMMITTED_READS = Row(
     "One consumer reads, from memory, 8 partitions that four producers filled with transactions of "
-    "64 records of 1 KiB, every tenth of them aborted.",
+    "64 records of 1 KiB, one in 50 of them aborted. Only the records that it is given count.",
     measure_committed,
     judge_committed,
 )

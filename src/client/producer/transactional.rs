@@ -133,10 +133,9 @@ async fn initialize(
 
 fn check(code: i16, coordinator: &Coordinator) -> Result<()> {
     explain(code, None, coordinator).map_err(|error| match error.code() {
-        Some(code @ ErrorCode::ProducerFenced) => Error::refused(
-            code,
-            format!("the transaction timed out, or another producer has taken {coordinator}"),
-        ),
+        Some(code @ ErrorCode::ProducerFenced) => {
+            Error::refused(code, format!("another producer has taken {coordinator}"))
+        }
         Some(code @ ErrorCode::InvalidTransactionTimeout) => Error::refused(
             code,
             "the broker does not allow so long a timeout for a transaction: shorten it".into(),
@@ -224,9 +223,8 @@ impl TransactionalProducer {
         let ended = self.end(false, &AtomicBool::new(false)).await;
         match ended.as_ref().map_err(Error::code) {
             // The broker has aborted it, or forgotten the id. It knows whether we may go on.
-            Err(Some(
-                ProducerFenced | InvalidProducerEpoch | InvalidTxnState | InvalidProducerIdMapping,
-            )) => {
+            // A fenced producer does not ask: Kafka would abort its successor's transaction.
+            Err(Some(InvalidProducerEpoch | InvalidTxnState | InvalidProducerIdMapping)) => {
                 let (client, current) = (&self.shared().client, Some(self.identity));
                 self.identity =
                     initialize(client, &self.coordinator, self.timeout, current).await?;
