@@ -25,6 +25,9 @@ struct Lane {
     pacer: Pacer,
     /// Oldest first.
     flights: VecDeque<Flight>,
+    /// When the oldest flight became that. A broker that holds a producer to a quota answers
+    /// slowly, and is not silent for it.
+    advanced_at: Instant,
     unsealed: Vec<Unsealed>,
     /// Emptied lists from landed flights, to spare an allocation for each request.
     spare: Vec<Vec<Parcel>>,
@@ -43,6 +46,7 @@ pub async fn run(shared: Arc<Shared>, id: LaneId, endpoint: Endpoint) {
         id,
         endpoint,
         flights: VecDeque::new(),
+        advanced_at: Instant::now(),
         unsealed: Vec::new(),
         spare: Vec::new(),
         alarm: Alarm::default(),
@@ -82,7 +86,8 @@ impl Lane {
                 Turn::Stop => return Poll::Ready(Ok(())),
             };
             let oldest = self.flights.front();
-            let overdue = oldest.and_then(|flight| flight.sent_at.checked_add(request_timeout));
+            let awaited_since = oldest.map(|flight| flight.sent_at.max(self.advanced_at));
+            let overdue = awaited_since.and_then(|time| time.checked_add(request_timeout));
             if overdue.is_some_and(|overdue| overdue <= now) {
                 return Poll::Ready(Err(silence(&self.endpoint.address, request_timeout)));
             }
@@ -127,6 +132,9 @@ impl Lane {
     fn land(&mut self, mut flight: Flight) {
         let now = Instant::now();
         self.inquiry = None;
+        if (self.flights.front()).is_some_and(|next| flight.sent_at <= next.sent_at) {
+            self.advanced_at = now;
+        }
         self.pacer.observe(now - flight.sent_at);
         let parcels = flight.parcels.drain(..);
         self.shared
