@@ -12,7 +12,7 @@ use super::{Broker, Caller, Operation, Resource, may, on_accepted};
 use crate::cluster::{COORDINATORS, Registration};
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::{
-    self, ClassicDescription, Commit, Committed, ConsumerDescription, ConsumerHeartbeat,
+    Claimant, ClassicDescription, Commit, Committed, ConsumerDescription, ConsumerHeartbeat,
     ConsumerReply, Coordinator, Deferred, Join, JoinRefused, Joined, Name, Partitions, Summary,
     Sync, Synced, TopicPartition,
 };
@@ -74,7 +74,7 @@ impl Broker {
         self: &Rc<Self>,
         caller: &Caller,
         group: Name,
-        member: groups::Caller,
+        member: Claimant,
     ) -> Result<()> {
         self.ask(caller, Operation::Read, group, move |it, group| {
             it.heartbeat(group, &member)
@@ -86,7 +86,7 @@ impl Broker {
         self: &Rc<Self>,
         caller: &Caller,
         group: Name,
-        leavers: Vec<groups::Caller>,
+        leavers: Vec<Claimant>,
     ) -> Result<Vec<Result<()>>> {
         self.ask(caller, Operation::Read, group, move |it, group| {
             it.leave(group, &leavers)
@@ -170,7 +170,7 @@ impl Broker {
         self: &Rc<Self>,
         caller: &Caller,
         group: Name,
-        member: Option<groups::Caller>,
+        member: Option<Claimant>,
         partitions: Option<Vec<TopicPartition>>,
     ) -> Result<(BTreeMap<TopicPartition, Committed>, Partitions)> {
         let found = self.ask(caller, Operation::Describe, group, move |it, group| {

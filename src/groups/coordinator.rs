@@ -11,7 +11,7 @@ use super::settings::{GROUP_BYTES, NAME_BYTES_MAX};
 use super::step::Step;
 use super::store::write_record;
 use super::{
-    Authority, Caller, ClassicDescription, Commit, Committed, ConsumerDescription,
+    Authority, Claimant, ClassicDescription, Commit, Committed, ConsumerDescription,
     ConsumerHeartbeat, ConsumerReply, Deferred, Effects, Join, Name, Now, Partitions, Settings,
     Store, Summary, Sync, Ticket, TopicPartition, Transaction, migration,
 };
@@ -171,7 +171,7 @@ impl Coordinator {
         }
     }
 
-    pub fn heartbeat(&mut self, name: &str, caller: &Caller) -> Result<(), ErrorCode> {
+    pub fn heartbeat(&mut self, name: &str, caller: &Claimant) -> Result<(), ErrorCode> {
         self.step_as_member(name, |group, step| match &mut group.membership {
             Membership::Classic(classic) => classic.heartbeat(step, caller),
             Membership::Consumer(consumer) => consumer.guest_heartbeat(step, caller),
@@ -181,7 +181,7 @@ impl Coordinator {
     pub fn leave(
         &mut self,
         name: &str,
-        leavers: &[Caller],
+        leavers: &[Claimant],
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
         check_name(name)?;
         let results = self.step(name, Absent::Skip, |group, step| {
@@ -309,7 +309,7 @@ impl Coordinator {
     pub fn offsets(
         &self,
         name: &str,
-        caller: Option<&Caller>,
+        caller: Option<&Claimant>,
         partitions: Option<&[TopicPartition]>,
     ) -> Result<BTreeMap<TopicPartition, Committed>, ErrorCode> {
         let Some(group) = self.store.groups.get(name) else {

@@ -94,7 +94,7 @@ impl Client {
 
 /// Who a request says it comes from.
 #[derive(Clone, Debug, Default)]
-pub struct Caller {
+pub struct Claimant {
     /// Empty for a tool, or for a consumer that assigns partitions to itself.
     pub member_id: Name,
     /// Set by static members, whose place in the group outlives their process.

@@ -8,7 +8,7 @@ use super::group::{Change, Group, Membership};
 use super::pending::{Pending, Staged, staged_bytes};
 use super::settings::{ENTRY_BYTES, OFFSET_METADATA_BYTES_MAX};
 use super::step::Step;
-use super::{Caller, TopicPartition, Transaction};
+use super::{Claimant, TopicPartition, Transaction};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 
@@ -37,7 +37,7 @@ impl Committed {
 
 #[derive(Clone, Debug)]
 pub struct Commit {
-    pub caller: Caller,
+    pub caller: Claimant,
     /// Whether the request's version knows of member epochs and their errors.
     pub knows_member_epochs: bool,
     pub offsets: Vec<(TopicPartition, Committed)>,

@@ -11,11 +11,11 @@ use crate::error::ErrorCode;
 use crate::groups::embedded::{self, CONSUMER_PROTOCOL_TYPE};
 use crate::groups::roster::{identify, identify_leaver};
 use crate::groups::step::{Deferred, Step, Ticket};
-use crate::groups::{Caller, Client, Name};
+use crate::groups::{Claimant, Client, Name};
 
 #[derive(Clone, Debug)]
 pub struct Sync {
-    pub caller: Caller,
+    pub caller: Claimant,
     pub protocol_type: Option<Name>,
     pub protocol: Option<Name>,
     /// By member id. Only the leader's count.
@@ -65,7 +65,7 @@ impl Sync {
 
 impl ClassicGroup {
     /// The caller, if it belongs to the current generation.
-    fn current_member(&mut self, caller: &Caller) -> Result<&mut Member, ErrorCode> {
+    fn current_member(&mut self, caller: &Claimant) -> Result<&mut Member, ErrorCode> {
         identify(
             &self.members,
             &caller.member_id,
@@ -124,7 +124,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    pub fn heartbeat(&mut self, step: &mut Step, caller: &Caller) -> Result<(), ErrorCode> {
+    pub fn heartbeat(&mut self, step: &mut Step, caller: &Claimant) -> Result<(), ErrorCode> {
         self.current_member(caller)?.renew_session(step);
         match self.state.phase {
             Phase::Preparing => Err(ErrorCode::RebalanceInProgress),
@@ -133,7 +133,7 @@ impl ClassicGroup {
     }
 
     /// Members may commit until they have rejoined, which lets them commit what they give up.
-    pub fn admit_commit(&mut self, step: &mut Step, caller: &Caller) -> Result<(), ErrorCode> {
+    pub fn admit_commit(&mut self, step: &mut Step, caller: &Claimant) -> Result<(), ErrorCode> {
         self.current_member(caller)?.renew_session(step);
         match self.state.phase {
             Phase::Completing => Err(ErrorCode::RebalanceInProgress),
@@ -141,9 +141,9 @@ impl ClassicGroup {
         }
     }
 
-    pub fn leave(&mut self, step: &mut Step, leavers: &[Caller]) -> Vec<Result<(), ErrorCode>> {
+    pub fn leave(&mut self, step: &mut Step, leavers: &[Claimant]) -> Vec<Result<(), ErrorCode>> {
         let members_before = self.members.len();
-        let leave = |leaver: &Caller| {
+        let leave = |leaver: &Claimant| {
             let id = if self.invitations.contains_key(&leaver.member_id) {
                 leaver.member_id.clone()
             } else {

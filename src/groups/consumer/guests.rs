@@ -10,7 +10,7 @@ use crate::error::ErrorCode;
 use crate::groups::embedded::{self, CONSUMER_PROTOCOL_TYPE, Declared};
 use crate::groups::roster::{id_of_instance, identify, identify_leaver};
 use crate::groups::step::Step;
-use crate::groups::{Caller, ClassicProfile, Join, JoinRefused, Joined, Name, Sync, Synced};
+use crate::groups::{Claimant, ClassicProfile, Join, JoinRefused, Joined, Name, Sync, Synced};
 
 impl ConsumerProfile {
     pub(in crate::groups) fn of_guest(classic: ClassicProfile, declared: &Declared) -> Self {
@@ -83,7 +83,7 @@ impl ConsumerGroup {
         embedded::read_subscription(step.catalog, &protocols[0].metadata)
     }
 
-    fn current_guest(&self, caller: &Caller) -> Result<(&Member, &ClassicProfile), ErrorCode> {
+    fn current_guest(&self, caller: &Claimant) -> Result<(&Member, &ClassicProfile), ErrorCode> {
         let member = identify(
             &self.members,
             &caller.member_id,
@@ -117,7 +117,7 @@ impl ConsumerGroup {
         })
     }
 
-    pub fn guest_heartbeat(&mut self, step: &mut Step, caller: &Caller) -> Result<(), ErrorCode> {
+    pub fn guest_heartbeat(&mut self, step: &mut Step, caller: &Claimant) -> Result<(), ErrorCode> {
         self.follow_catalog(step);
         let (member, _) = self.current_guest(caller)?;
         // Rejoining stops an eager consumer, so it is asked to only once all that it lacks is free.
@@ -139,9 +139,9 @@ impl ConsumerGroup {
     }
 
     /// Serves guests, and operators who remove members of either kind.
-    pub fn leave(&mut self, step: &mut Step, leavers: &[Caller]) -> Vec<Result<(), ErrorCode>> {
+    pub fn leave(&mut self, step: &mut Step, leavers: &[Claimant]) -> Vec<Result<(), ErrorCode>> {
         let mut ids = BTreeSet::new();
-        let find = |leaver: &Caller| {
+        let find = |leaver: &Claimant| {
             ids.insert(identify_leaver(
                 &self.members,
                 &leaver.member_id,

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::compile_pattern;
 use super::{AWAY_EPOCH, ConsumerChange, ConsumerGroup, ConsumerProfile, Holding, Member};
-use crate::access;
+use crate::access::Caller;
 use crate::cluster::Catalog;
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::offsets::exists;
 use crate::groups::roster::{id_of_instance, identify};
 use crate::groups::settings::NAME_BYTES_MAX;
 use crate::groups::step::Step;
-use crate::groups::{Assignor, Caller, Client, Commit, Name, Partitions};
+use crate::groups::{Assignor, Claimant, Client, Commit, Name, Partitions};
 
 const JOINING_EPOCH: i32 = 0;
 const LEAVING_EPOCH: i32 = -1;
@@ -25,10 +25,10 @@ const UNSETTLED_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerHeartbeat {
     /// A joining member without an id is given one.
-    pub caller: Caller,
+    pub caller: Claimant,
     pub client: Client,
     /// Whose rights limit what `pattern` matches, if anyone's.
-    pub user: Option<access::Caller>,
+    pub user: Option<Caller>,
     pub rack_id: Option<Name>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<Name>>,
@@ -60,7 +60,7 @@ impl ConsumerHeartbeat {
 
     /// The checks that need no group.
     pub(in crate::groups) fn validate(&self) -> Result<(), Refusal> {
-        let Caller {
+        let Claimant {
             member_id,
             instance_id,
             epoch,
@@ -189,7 +189,7 @@ impl ConsumerGroup {
         })
     }
 
-    fn caller(&self, caller: &Caller) -> Result<&Member, Refusal> {
+    fn caller(&self, caller: &Claimant) -> Result<&Member, Refusal> {
         let member = identify(
             &self.members,
             &caller.member_id,
@@ -204,7 +204,7 @@ impl ConsumerGroup {
     }
 
     /// The member whose place a joining static member takes.
-    fn former_self(&self, caller: &Caller) -> Result<Option<Name>, Refusal> {
+    fn former_self(&self, caller: &Claimant) -> Result<Option<Name>, Refusal> {
         let instance_id = caller.instance_id.as_ref();
         let Some(id) = instance_id.and_then(|it| id_of_instance(&self.members, it)) else {
             return Ok(None);
@@ -220,7 +220,7 @@ impl ConsumerGroup {
     }
 
     /// A static member that steps away keeps its partitions until its session ends.
-    fn depart(&mut self, step: &mut Step, caller: &Caller) -> Result<ConsumerReply, Refusal> {
+    fn depart(&mut self, step: &mut Step, caller: &Claimant) -> Result<ConsumerReply, Refusal> {
         let member = self.caller(caller)?;
         let member_id = caller.member_id.clone();
         if caller.epoch == LEAVING_EPOCH {
@@ -262,7 +262,7 @@ impl ConsumerGroup {
         Err(member.stale_epoch_error())
     }
 
-    pub fn admit_offset_fetch(&self, caller: &Caller) -> Result<(), ErrorCode> {
+    pub fn admit_offset_fetch(&self, caller: &Claimant) -> Result<(), ErrorCode> {
         let member = identify(&self.members, &caller.member_id, None)?;
         if caller.epoch != member.holding.epoch {
             return Err(member.stale_epoch_error());

@@ -34,7 +34,7 @@ enum Next {
 #[derive(Debug, Default)]
 struct Consumer {
     kind: Kind,
-    caller: Caller,
+    caller: Claimant,
     topics: Vec<&'static str>,
     owned: Partitions,
     /// The last assignment of a modern consumer, which it may be slow to take up.
@@ -66,7 +66,7 @@ impl Simulation {
         }
         let kind = self.kinds[self.random.usize(..self.kinds.len())];
         let name = format!("modern-{}", self.consumers.len());
-        let caller = Caller {
+        let caller = Claimant {
             member_id: if kind == Kind::Modern {
                 name.into()
             } else {

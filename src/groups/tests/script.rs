@@ -13,7 +13,7 @@ use crate::groups::*;
 
 struct Stage {
     world: World,
-    callers: BTreeMap<String, Caller>,
+    callers: BTreeMap<String, Claimant>,
     /// The nickname behind each ticket.
     tickets: Vec<String>,
 }
@@ -128,12 +128,12 @@ impl Stage {
         None
     }
 
-    fn caller(&mut self, line: &Line) -> Caller {
+    fn caller(&mut self, line: &Line) -> Claimant {
         let caller = self.callers.entry(line.subject.into()).or_default();
         if let Some(instance_id) = line.get("instance") {
             caller.instance_id = Some(instance_id.into());
         }
-        Caller {
+        Claimant {
             epoch: line.number("epoch").unwrap_or(caller.epoch),
             ..caller.clone()
         }
@@ -144,7 +144,7 @@ impl Stage {
         Ticket(self.tickets.len() - 1)
     }
 
-    fn join(&mut self, line: &Line, caller: &Caller) {
+    fn join(&mut self, line: &Line, caller: &Claimant) {
         let topics = line.list("topics").unwrap_or(vec!["t"]);
         let owned = self.partitions(line.get("owned").unwrap_or(""));
         let names = line.list("protocols").unwrap_or(vec!["range"]).into_iter();
@@ -159,7 +159,7 @@ impl Stage {
         self.world.coordinator.join(GROUP, ticket, join);
     }
 
-    fn sync(&mut self, line: &Line, caller: Caller) {
+    fn sync(&mut self, line: &Line, caller: Claimant) {
         let shares = line.options.iter().filter_map(|(&nickname, share)| {
             let id = self.callers.get(nickname)?.member_id.clone();
             Some((
@@ -177,7 +177,7 @@ impl Stage {
         self.world.coordinator.sync(GROUP, ticket, sync);
     }
 
-    fn beat(&mut self, line: &Line, caller: Caller) -> String {
+    fn beat(&mut self, line: &Line, caller: Claimant) -> String {
         let joins = caller.epoch == 0;
         let owned = line.get("owned").or(joins.then_some(""));
         let beat = ConsumerHeartbeat {
@@ -207,7 +207,7 @@ impl Stage {
         )
     }
 
-    fn commit(&mut self, line: &Line, mut caller: Caller) -> String {
+    fn commit(&mut self, line: &Line, mut caller: Claimant) -> String {
         if line.subject == "tool" {
             caller.epoch = -1;
         }

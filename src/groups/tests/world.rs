@@ -169,7 +169,7 @@ impl World {
 }
 
 /// A join with a session of 10 seconds and a rebalance timeout of a minute.
-pub fn join(caller: &Caller, protocols: Vec<Protocol>) -> Join {
+pub fn join(caller: &Claimant, protocols: Vec<Protocol>) -> Join {
     Join {
         member_id: caller.member_id.clone(),
         protocol_type: "consumer".into(),

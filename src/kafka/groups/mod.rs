@@ -29,7 +29,7 @@ use super::codec::Call;
 use crate::broker::{Access, Right};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
-use crate::groups::{Caller, Client, Name};
+use crate::groups::{Claimant, Client, Name};
 
 pub(super) fn name(text: &StrBytes) -> Name {
     text.as_str().into()
@@ -48,8 +48,8 @@ fn millis(ms: i32) -> Option<Duration> {
     u64::try_from(ms).ok().map(Duration::from_millis)
 }
 
-fn caller(member_id: &StrBytes, instance_id: &Option<StrBytes>, epoch: i32) -> Caller {
-    Caller {
+fn caller(member_id: &StrBytes, instance_id: &Option<StrBytes>, epoch: i32) -> Claimant {
+    Claimant {
         member_id: name(member_id),
         instance_id: instance_id.as_ref().map(name),
         epoch,

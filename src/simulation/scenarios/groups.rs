@@ -35,7 +35,7 @@ struct Scene {
     offsets_shown: [Cell<i64>; PARTITIONS],
     epoch_shown: Cell<i32>,
     /// The classic member, and the assignment that it has been given in its generation.
-    classic: RefCell<(Caller, Option<Bytes>)>,
+    classic: RefCell<(Claimant, Option<Bytes>)>,
 }
 
 impl Surroundings for Rc<Scene> {
@@ -73,9 +73,9 @@ impl Scene {
             settings: Vec::new(),
         };
         catalog.apply(create).unwrap();
-        let classic = Caller {
+        let classic = Claimant {
             instance_id: Some("only".into()),
-            ..Caller::default()
+            ..Claimant::default()
         };
         Rc::new(Self {
             node: Node::new(world),
@@ -136,9 +136,9 @@ impl Scene {
             expires_at_ms: None,
         };
         let commit = Commit {
-            caller: Caller {
+            caller: Claimant {
                 epoch: -1,
-                ..Caller::default()
+                ..Claimant::default()
             },
             knows_member_epochs: true,
             offsets: vec![(at(partition), committed)],
@@ -174,9 +174,9 @@ impl Scene {
     /// A member of the consumer protocol asks for something new, which must raise its epoch.
     async fn resubscribe(self: &Rc<Self>, seat: &GroupSeat) -> Served {
         let beat = ConsumerHeartbeat {
-            caller: Caller {
+            caller: Claimant {
                 member_id: "only".into(),
-                ..Caller::default()
+                ..Claimant::default()
             },
             rebalance_timeout: Some(Duration::from_mins(1)),
             topics: Some(["t".into(), self.node.world.number(..).to_string().into()].into()),
@@ -227,7 +227,7 @@ impl Scene {
             joined.generation >= caller.epoch,
             "the generation went back"
         );
-        let caller = Caller {
+        let caller = Claimant {
             member_id: joined.member_id,
             epoch: joined.generation,
             ..caller
@@ -243,7 +243,7 @@ impl Scene {
     async fn sync(
         self: &Rc<Self>,
         seat: &GroupSeat,
-        caller: &Caller,
+        caller: &Claimant,
         share: Bytes,
     ) -> Result<Bytes, ErrorCode> {
         let sync = Sync {

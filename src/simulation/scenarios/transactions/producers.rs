@@ -8,7 +8,7 @@ use super::history::POSITION;
 use super::site::{Site, Writer};
 use super::{CALL_PATIENCE, GROUP_LOG, PARTITIONS, Scene, TRANSACTION_LOG};
 use crate::error::ErrorCode;
-use crate::groups::{Caller, Commit, Committed};
+use crate::groups::{Claimant, Commit, Committed};
 use crate::record::{BatchBuilder, Compression, Sequence};
 use crate::storage::GroupId;
 use crate::transactions::{End, Enrolment, Producer, TransactionalId};
@@ -133,9 +133,9 @@ impl Life {
     async fn stage(&self, number: u64) -> Result<(), ErrorCode> {
         let (writer, now_ms) = (self.writer.clone(), self.scene.world.clock.unix_ms());
         let commit = Commit {
-            caller: Caller {
+            caller: Claimant {
                 epoch: -1,
-                ..Caller::default()
+                ..Claimant::default()
             },
             knows_member_epochs: true,
             offsets: vec![(POSITION, Committed::new(number as i64, -1, None, now_ms))],
