@@ -97,6 +97,16 @@ def test_a_request_with_too_many_acls_changes_nothing(keeper, user):
     assert described(keeper, user) == set()
 
 
+def test_acls_beyond_the_memory_budget_are_refused(new_leat, scratch):
+    leat = new_leat({"memory": "64MiB", "shards": 1} | Site(scratch).settings()).start()
+    with Administrator(leat) as admin:
+        results = admin.try_create(*(acl("*", READ, TOPIC, f"t{it}") for it in range(4097)))
+    assert [it.error_code for it in results] == [Error.NONE] * 4096 + [Error.POLICY_VIOLATION]
+    assert "--memory" in results[-1].error_message
+    assert 'added ACLs: Allow Read on topic "t0" to user "*" at *; ' in leat.log()
+    assert "and 4076 more" in leat.log()
+
+
 def test_an_acl_for_a_host_applies_only_there_and_none_binds_an_administrator(keeper, user):
     topic, client = keeper.client.create_topic(), user.kafka()
     keeper.allow(user, WRITE, TOPIC, topic, host="10.0.0.1")

@@ -110,6 +110,27 @@ impl Acl {
     }
 }
 
+impl fmt::Display for Acl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            name,
+            host,
+            operation,
+            permission,
+            ..
+        } = self;
+        let (noun, user) = (self.resource_type.noun(), &self.principal.0);
+        let pattern = match self.pattern_type {
+            PatternType::Literal => "",
+            PatternType::Prefixed => " prefix",
+        };
+        write!(
+            formatter,
+            "{permission:?} {operation:?} on {noun}{pattern} {name:?} to user {user:?} at {host}"
+        )
+    }
+}
+
 impl AclFilter {
     /// No ACL has an empty name.
     pub fn nothing() -> Self {

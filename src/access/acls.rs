@@ -46,6 +46,10 @@ struct Ruling {
 }
 
 impl Acls {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     /// What the caller may do to the resource: whatever some ACL allows and none denies.
     pub fn permitted(&self, caller: &Caller, resource: Resource) -> Operations {
         if caller.is_above_acls() {

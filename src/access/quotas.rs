@@ -1,6 +1,7 @@
 //! Byte-rate quotas, and Kafka's order of precedence among them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -105,6 +106,20 @@ impl Entity {
         }
         let mut names = self.parts().filter_map(|(_, name)| name);
         names.try_for_each(|name| check_length("the name of a user or a client", name))
+    }
+}
+
+impl fmt::Display for QuotaChange {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (direction, rate) in &self.rates {
+            let rate = rate.map_or("none".into(), |it| it.to_string());
+            write!(formatter, "{}={rate} ", direction.key())?;
+        }
+        formatter.write_str("for")?;
+        (self.entity.parts()).try_for_each(|(kind, name)| match name {
+            Some(name) => write!(formatter, " {kind} {name:?}"),
+            None => write!(formatter, " each {kind}"),
+        })
     }
 }
 

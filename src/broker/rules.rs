@@ -1,5 +1,6 @@
-//! Reading and changing ACLs and quotas. A change has reached every live broker on return.
+//! Reading and changing ACLs and quotas.
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,6 +14,10 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// These bound the work of one request. A filter may have to look at every ACL.
 const CHANGES_MAX: usize = 10_000;
 const FILTERS_MAX: usize = 1000;
+/// An ACL takes up to 1 KiB, and together they may take a sixteenth of the budget.
+const BUDGET_BYTES_PER_ACL: usize = 16 << 10;
+/// How many of a request's changes the log spells out.
+const LOGGED_MAX: usize = 20;
 
 impl Broker {
     pub fn describe_acls(&self, caller: &Caller, filter: Result<AclFilter>) -> Result<Vec<Acl>> {
@@ -27,12 +32,17 @@ impl Broker {
     ) -> Vec<Result<()>> {
         let verdict = (self.authorize_for_acls(caller, Operation::Alter))
             .and(check_count(acls.len(), CHANGES_MAX));
-        let commands = acls.into_iter().map(|acl| {
-            let acl = verdict.clone().and(acl)?;
-            acl.check().map(|()| Command::CreateAcl(acl))
-        });
-        let outcomes = self.change_rules(caller, commands.collect()).await;
-        outcomes.into_iter().map(|it| it.map(drop)).collect()
+        let mut count = self.catalog().acls().count();
+        let check = |acl| {
+            let acl: Acl = verdict.clone().and(acl)?;
+            acl.check()?;
+            self.check_acl_room(count)?;
+            count += 1;
+            Ok(acl)
+        };
+        let acls = acls.into_iter().map(check).collect();
+        self.apply_rules(caller, "added ACLs", acls, Command::CreateAcl)
+            .await
     }
 
     /// Returns what each filter removed.
@@ -49,8 +59,12 @@ impl Broker {
             Outcome::DeletedAcls(acls) => acls,
             other => unreachable!("deleting ACLs gave {other:?}"),
         };
-        let outcomes = self.change_rules(caller, commands.collect()).await;
-        outcomes.into_iter().map(|it| it.map(removed)).collect()
+        let outcomes = on_accepted(commands.collect(), async |it| {
+            self.change_everywhere(it).await
+        });
+        let results = Vec::from_iter(outcomes.await.into_iter().map(|it| it.map(removed)));
+        log_changes(caller, "removed ACLs", results.iter().flatten().flatten());
+        results
     }
 
     pub fn describe_quotas(&self, caller: &Caller) -> Result<Arc<Quotas>> {
@@ -67,16 +81,16 @@ impl Broker {
         let verdict = (self.authorize(caller, Operation::AlterConfigs, Resource::Cluster))
             .and(check_count(changes.len(), CHANGES_MAX));
         let mut trial = self.catalog().quotas().clone();
-        let commands = changes.into_iter().map(|change| {
+        let changes = changes.into_iter().map(|change| {
             let change = verdict.clone().and(change)?;
             Arc::make_mut(&mut trial).apply(change.clone())?;
-            Ok(Command::AlterQuota(change))
+            Ok(change)
         });
         if validate_only {
-            return commands.map(|it| it.map(drop)).collect();
+            return changes.map(|it| it.map(drop)).collect();
         }
-        let outcomes = self.change_rules(caller, commands.collect()).await;
-        outcomes.into_iter().map(|it| it.map(drop)).collect()
+        self.apply_rules(caller, "set quotas", changes.collect(), Command::AlterQuota)
+            .await
     }
 
     /// Tools take this error to mean a broker without an authorizer, and carry on.
@@ -89,21 +103,54 @@ impl Broker {
         self.authorize(caller, operation, Resource::Cluster)
     }
 
-    async fn change_rules(
+    /// Every broker is taken to have as much memory as this one.
+    fn check_acl_room(&self, count: usize) -> Result<()> {
+        let count_max = self.options.shard_memory_bytes * self.shard_count() / BUDGET_BYTES_PER_ACL;
+        if count >= count_max {
+            let cause = format!(
+                "the broker has memory for {count_max} ACLs: remove some, or raise its --memory"
+            );
+            return Err(Refusal::new(ErrorCode::PolicyViolation, cause));
+        }
+        Ok(())
+    }
+
+    async fn apply_rules<T: Clone + Display>(
         self: &Rc<Self>,
         caller: &Caller,
-        commands: Vec<Result<Command>>,
-    ) -> Vec<Result<Outcome>> {
-        let change = async |commands: Vec<Command>| {
-            let (user, count, first) = (caller.name(), commands.len(), &commands[0]);
-            tracing::info!(
-                "user {user:?} asks to change the access rules: {first:?} (1 of {count})"
-            );
-            let outcomes = self.change_metadata(commands).await;
-            self.await_spread(Vec::new()).await;
-            outcomes
+        deed: &str,
+        rules: Vec<Result<T>>,
+        command: fn(T) -> Command,
+    ) -> Vec<Result<()>> {
+        let apply = async |rules: Vec<T>| {
+            let outcomes = self
+                .change_everywhere(rules.iter().cloned().map(command).collect())
+                .await;
+            let applied = rules.iter().zip(&outcomes).filter(|it| it.1.is_ok());
+            log_changes(caller, deed, applied.map(|it| it.0));
+            outcomes.into_iter().map(|it| it.map(drop)).collect()
         };
-        on_accepted(commands, change).await
+        on_accepted(rules, apply).await
+    }
+
+    /// Also gives the other live brokers a moment to act on the changes.
+    pub(super) async fn change_everywhere(
+        self: &Rc<Self>,
+        commands: Vec<Command>,
+    ) -> Vec<Result<Outcome>> {
+        let outcomes = self.change_metadata(commands).await;
+        self.await_spread(Vec::new()).await;
+        outcomes
+    }
+}
+
+fn log_changes(caller: &Caller, deed: &str, mut changes: impl Iterator<Item: Display>) {
+    let mut shown = Vec::from_iter(changes.by_ref().take(LOGGED_MAX).map(|it| it.to_string()));
+    if let more @ 1.. = changes.count() {
+        shown.push(format!("and {more} more"));
+    }
+    if !shown.is_empty() {
+        tracing::info!("user {:?} {deed}: {}", caller.name(), shown.join("; "));
     }
 }
 

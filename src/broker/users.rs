@@ -75,8 +75,7 @@ impl Broker {
             Ok(Command::User(change))
         });
         let carry_out = async |commands| {
-            let outcomes = self.change_metadata(commands).await;
-            self.await_spread(Vec::new()).await;
+            let outcomes = self.change_everywhere(commands).await;
             outcomes.into_iter().map(|it| it.map(drop)).collect()
         };
         on_accepted(checked.collect(), carry_out).await
