@@ -3,6 +3,7 @@
 from rows import (
     cluster,
     latency,
+    mirroring,
     reading,
     scale,
     schemas,
@@ -38,6 +39,7 @@ ROWS: dict[str, Row] = {
     "settle": services.SETTLE,
     "compaction": services.COMPACTION,
     "schemas": schemas.LOOK_UPS,
+    "mirror": mirroring.MIRROR,
     "tools": tools.TOOLS,
     "watched": watched.ROW,
     "tls": throughput.TLS,
