@@ -11,7 +11,8 @@ import pytest
 
 from conftest import SmallLeat, scratch_directory
 from support.batches import CODECS, Record, batch, records_in
-from support.calls import Client
+from support.calls import MIB, Client
+from support.drivers import Consumers
 from support.errors import Error
 from support.mirror import PRODUCER_ID_STEP, Mirror, assert_copied, brokers_of, stopped, stored
 from support.schema import uvarint
@@ -335,6 +336,28 @@ def test_vast_gaps_survive_a_crash_and_compaction(scratch, broker, client, new_l
     with Client(leat.start()) as copy:
         assert not append_copies(copy, topic, offsets[-1] + 1, 0, batch(b"v", base_offset=3 * far))
         assert copy.append(topic, batch(Record(b"v", b"other"))) == offsets[-1] + 1
+
+
+@pytest.mark.parametrize(
+    ("library", "mode"),
+    [
+        *[(library, "assign") for library in ("java", "confluent-kafka", "kafka-python")],
+        *[(library, "eager") for library in ("franz-go", "sarama", "kafkajs")],
+    ],
+)
+def test_clients_step_over_gaps(scratch, client, target, copy, mirror_of, library, mode):
+    topic = client.create_topic()
+    mirror_of(topic).once()
+    # A batch this large does not fit in a fetch along with its gap's placeholder.
+    large = b"v" * (MIB - 100)
+    values = {7: b"v", 9: large, 1 << 20: large, 1 << 33: large, 1 << 34: b"v"}
+    end = 0
+    for offset, value in values.items():
+        assert append_copies(copy, topic, end, 0, batch(value, base_offset=offset))
+        end = offset + 1
+    with Consumers(target, topic, scratch) as consumers:
+        consumers.add(library, mode)
+        assert [it["offset"] for it in consumers.await_records(len(values))] == list(values)
 
 
 def test_mistakes_on_the_command_line_are_explained(broker, target):

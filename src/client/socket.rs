@@ -126,10 +126,13 @@ impl Socket {
         }
     }
 
-    /// Lets a large frame's memory go with the frame, instead of keeping it for the next.
+    /// Lets go of the room that large frames needed, instead of keeping it for the next.
     #[cfg(feature = "cli")]
-    pub fn shed_buffer(&mut self) {
+    pub fn shed_buffers(&mut self) {
         self.inbox = BytesMut::from(&self.inbox[..]);
+        if self.tail.is_empty() {
+            self.tail = BytesMut::new();
+        }
     }
 
     /// Sends what is queued, and waits for `N` bytes.

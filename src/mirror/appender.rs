@@ -41,7 +41,7 @@ pub async fn append_all(
                         Ok(()) => {
                             seat.stream.note_copied(load.start, load.offsets.end);
                             mirror.stored_records.update(|sum| sum + load.record_count);
-                            mirror.stored_bytes.update(|sum| sum + load.batches.len() as u64);
+                            mirror.stored_bytes.update(|sum| sum + load.size_bytes as u64);
                         }
                         Err(refusal) => seat.refused(refusal),
                     }
@@ -62,14 +62,15 @@ fn send(line: &mut Line, cargo: &mut Cargo) -> Result<()> {
             from: load.offsets.start,
             start: load.start,
         };
-        (stretch, load.batches.len())
+        (stretch, load.size_bytes)
     });
     let bytes = stretches.clone().map(|(_, bytes)| bytes).sum();
     line.send_privately(AppendCopies(stretches.collect()), bytes)?;
-    for (_, load) in &cargo.loads {
-        for (header, batch) in record::batches(&load.batches) {
+    for (_, load) in &mut cargo.loads {
+        let batches = std::mem::take(&mut load.batches);
+        for (header, batch) in record::batches(&batches) {
             let head = record::mirrored_header(header, batch).expect("the cursor took it");
-            line.push(&head, &load.batches.slice_ref(&batch[HEADER_BYTES..]));
+            line.push(&head, &batches.slice_ref(&batch[HEADER_BYTES..]));
         }
     }
     Ok(())

@@ -25,7 +25,9 @@ pub struct Load {
     pub offsets: Range<Offset>,
     /// Where the copy is to start.
     pub start: Offset,
+    /// Until they are sent.
     pub batches: Bytes,
+    pub size_bytes: usize,
     pub record_count: u64,
 }
 
@@ -91,6 +93,7 @@ impl Cursor {
             offsets: from..end,
             start,
             batches,
+            size_bytes: whole_bytes,
             record_count,
         }))
     }

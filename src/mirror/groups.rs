@@ -41,7 +41,11 @@ impl Groups {
 
 async fn follow(mirror: &Mirror, group: &str, known: &mut Commits) -> Result<()> {
     let commits = (mirror.source).group_commits(group, mirror.options.awaits_offsets);
-    let wanted = within_copies(mirror, commits.await?);
+    let wanted = match commits.await {
+        // It has just been deleted, or is of a kind that commits nothing.
+        Err(error) if error.code() == Some(ErrorCode::GroupIdNotFound) => return Ok(()),
+        commits => within_copies(mirror, commits?),
+    };
     if wanted.is_empty() {
         return Ok(());
     }

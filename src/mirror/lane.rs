@@ -97,7 +97,7 @@ impl<'a> Lane<'a> {
             let room_bytes =
                 request_bytes_max.saturating_sub(STRETCH_BYTES_MAX * (cargo.loads.len() + 1));
             for (seat, load) in &cargo.loads {
-                if load.batches.len() > room_bytes {
+                if load.size_bytes > room_bytes {
                     seat.stop(format_args!(
                         "the batch after offset {} is above the destination's limit of \
                          {request_bytes_max} bytes for a request; raise its --memory",

@@ -106,6 +106,9 @@ impl Mirror {
             loop {
                 match self.survey_topics().await {
                     Ok(survey) if survey.is_over() => return survey.verdict(),
+                    Ok(survey) if survey.chosen == 0 => {
+                        (self.notices).inform("--topics", "no topic of the source matches yet");
+                    }
                     outcome => self.notices.weigh("topics", outcome),
                 }
                 sleep(self.options.interval).await;
@@ -126,24 +129,8 @@ impl Mirror {
         if self.survey_topics().await?.chosen == 0 {
             bail!("no topic of the source matches --topics");
         }
-        let caught_up = async {
-            loop {
-                let streams = self.streams();
-                let stalls = streams.iter().filter(|it| !it.is_finished());
-                if let Some(cause) = stalls
-                    .filter_map(|it| it.stall(self.options.patience))
-                    .next()
-                {
-                    bail!(cause);
-                }
-                if streams.iter().all(|it| it.is_finished()) {
-                    return Ok(());
-                }
-                sleep(POLL_INTERVAL).await;
-            }
-        };
         tokio::select! {
-            outcome = caught_up => outcome?,
+            outcome = self.until_finished() => outcome?,
             never = self.route() => match never {},
         }
         Groups::default().follow(self).await?;
@@ -162,6 +149,27 @@ impl Mirror {
             lag: streams.iter().map(|it| it.lag()).sum(),
             records: self.stored_records.get(),
             bytes: self.stored_bytes.get(),
+        }
+    }
+
+    /// Fails if the streams that are not finished make no headway for too long.
+    async fn until_finished(&self) -> Result<()> {
+        let (mut before, mut moved_at) = (Vec::new(), Instant::now());
+        loop {
+            let mut streams = self.streams();
+            streams.retain(|stream| !stream.is_finished());
+            let Some(first) = streams.first() else {
+                return Ok(());
+            };
+            let ends = Vec::from_iter(streams.iter().map(|stream| stream.copied.get()));
+            if ends != before {
+                (before, moved_at) = (ends, Instant::now());
+            } else if moved_at.elapsed() > self.options.patience + stream::GRACE {
+                let silent = || format!("{}: the source gives no more of it", first.name);
+                let cause = streams.iter().find_map(|it| it.stall(Duration::ZERO));
+                bail!(cause.unwrap_or_else(silent));
+            }
+            sleep(POLL_INTERVAL).await;
         }
     }
 

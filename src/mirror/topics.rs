@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use uuid::Uuid;
 
 use super::Mirror;
 use super::cursor::START_OVER;
 use super::stream::{Standing, Stream};
-use crate::client::{Destination, NewTopic, Offset, OffsetAt, Topic, TopicPartition};
+use crate::client::{Destination, Error, NewTopic, Offset, OffsetAt, Topic, TopicPartition};
 use crate::cluster::{Mirroring, Origin};
 use crate::kafka::mirroring::{BeginCopy, ListCopies};
 
@@ -105,6 +105,7 @@ impl Mirror {
                     survey.refused += 1;
                     self.notices.warn(subject, format!("not copied: {cause}"));
                 }
+                Err(cause) if is_outage(&cause) => return Err(cause),
                 Err(cause) => {
                     self.notices.warn(subject, cause);
                     continue;
@@ -162,7 +163,7 @@ impl Mirror {
         // Another mirror may have been quicker.
         match (self.target.topic(&source.name).await, created) {
             (Ok(copy), _) => Ok(copy),
-            (Err(cause), Ok(())) | (_, Err(cause)) => bail!("cannot create its copy: {cause}"),
+            (Err(cause), Ok(())) | (_, Err(cause)) => Err(cause).context("cannot create its copy"),
         }
     }
 
@@ -199,6 +200,12 @@ impl Mirror {
             self.unrouted.notify_one();
         }
     }
+}
+
+/// Whether every other topic would fail too, each after as long a wait.
+fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::TimedOut { cause, .. })
+        if matches!(**cause, Error::Connection { .. }))
 }
 
 pub fn subject(topic: &str) -> String {

@@ -20,7 +20,8 @@ pub struct Cursor {
     /// A boundary between batches.
     pub until: Offset,
     pub bytes_left: usize,
-    /// Take the first batch even if it is larger than `bytes_left`.
+    /// Take batches up to the first with records, even beyond `bytes_left`. Given only empty
+    /// ones, some clients move on by a single offset.
     pub at_least_one: bool,
     /// Slices of whole batches, in the buffers where they lie.
     pub batches: Vec<Bytes>,
@@ -60,6 +61,8 @@ impl Cursor {
             && run.batches.len() <= self.bytes_left;
         if whole {
             (taken.end, self.offset) = (run.batches.len(), run.end);
+            self.at_least_one = self.at_least_one
+                && record::batches(&run.batches).all(|it| it.0.record_count() == 0);
         }
         for (header, batch) in record::batches(&run.batches[taken.end..]) {
             if header.end_offset() <= self.offset {
@@ -67,9 +70,8 @@ impl Cursor {
             } else if header.base_offset() >= self.until {
                 self.offset = self.until;
                 break;
-            } else if taken.len() + batch.len() <= self.bytes_left
-                || (self.at_least_one && taken.is_empty())
-            {
+            } else if taken.len() + batch.len() <= self.bytes_left || self.at_least_one {
+                self.at_least_one &= header.record_count() == 0;
                 (taken.end, self.offset) = (taken.end + batch.len(), header.end_offset());
             } else {
                 self.full = true;
@@ -78,7 +80,6 @@ impl Cursor {
         }
         if !taken.is_empty() {
             self.bytes_left = self.bytes_left.saturating_sub(taken.len());
-            self.at_least_one = false;
             self.batches.push(run.batches.slice(taken));
         }
     }

@@ -59,7 +59,7 @@ impl Line {
     pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         let response = poll_fn(|cx| self.connection.poll_response::<R>(cx, version));
         let response = self.client.patiently(&self.address, response).await;
-        self.connection.socket.shed_buffer();
+        self.connection.socket.shed_buffers();
         response
     }
 
