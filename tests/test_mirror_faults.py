@@ -2,6 +2,7 @@
 
 import random
 
+from support.batches import batch
 from support.calls import Client
 from support.load import Load
 from support.mirror import Mirror, assert_copied, brokers_of
@@ -31,9 +32,28 @@ def test_mirrors_and_brokers_are_killed_under_load(scratch, new_leat):
                 await_copying(load, target)
                 victim.kill()
                 victim.start()
-        mirrors[0].await_caught_up(load.topic)
+        for mirror in mirrors:
+            mirror.await_caught_up(load.topic)
+            assert "no longer copied" not in mirror.log()
     load.verify()
     assert_copied(source, target, load.topic, 4)
+
+
+def test_a_mirror_waits_for_a_cluster_that_is_down_and_says_so(scratch, new_leat):
+    source, target = new_leat().start(), new_leat()
+    with Client(source) as client, Mirror(scratch, source, target, ".*") as mirror:
+        topic = client.create_topic()
+        mirror.await_notice(f"cannot talk to the broker at {target.address}")
+        target.start()
+        mirror.await_caught_up(topic)
+        target.kill()
+        client.append(topic, batch(b"meanwhile"))
+        mirror.await_notice(f'records: partition 0 of topic "{topic}".*trying again')
+        target.start()
+        mirror.await_notice("records: being copied again")
+        mirror.process.terminate()
+        assert mirror.process.wait(60) == 0
+    assert_copied(source, target, topic)
 
 
 def test_copying_follows_the_leaders_of_both_clusters(scratch, new_cluster):

@@ -14,11 +14,12 @@ use super::complain;
 use super::connect::{block_on, period, read_profile};
 use super::output::{cell, counted, print_json, print_line, print_table};
 use crate::client::registry::Registry;
-use crate::client::{Client, ClientOptions, Destination, OffsetAt, Protocol};
+use crate::client::{Client, ClientOptions, Destination, Error, OffsetAt, Protocol};
 use crate::kafka::mirroring::Promote;
 use crate::mirror::{self, Mirror, Options, Progress, Registries, TopicStatus};
 
 const EVERYTHING: &str = ".*";
+const CONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -248,7 +249,22 @@ impl Args {
             request_timeout: self.timeout,
             security: profile.security,
         };
-        Ok(Some(Client::connect(&address, options).await?))
+        // A continuous mirror may well be started during an outage, which it is meant to outlast.
+        let is_patient = self.action.is_none() && !self.once;
+        let (deadline, mut has_complained) = (Instant::now() + self.timeout, false);
+        loop {
+            match Client::connect(&address, options.clone()).await {
+                Err(error @ Error::Connection { .. })
+                    if is_patient && Instant::now() < deadline =>
+                {
+                    if !std::mem::replace(&mut has_complained, true) {
+                        complain(&format!("{error}; trying again"));
+                    }
+                    tokio::time::sleep(CONNECT_PAUSE).await;
+                }
+                outcome => return Ok(Some(outcome?)),
+            }
+        }
     }
 
     fn registry(&self, url: &str, profile: Option<&PathBuf>) -> Result<Registry> {

@@ -77,7 +77,9 @@ class Application:
         producer = Producer({"bootstrap.servers": address, **settings})
         while not ending.wait(0.005):
             customer = b"customer %d" % random.randrange(CUSTOMERS)
-            producer.produce(ORDERS, b"bread " * 30, customer, headers={"via": "web"}, callback=note)
+            producer.produce(
+                ORDERS, b"bread " * 30, customer, headers={"via": "web"}, callback=note
+            )
             producer.poll(0)
         assert producer.flush(PATIENCE_SECONDS) == 0
 
