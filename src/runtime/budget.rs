@@ -1,11 +1,12 @@
 //! Accounting for bounded resources.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use super::Condition;
+use std::task::{Poll, Waker};
 
 /// A limit that the tasks of one shard wait on.
 ///
@@ -14,8 +15,10 @@ use super::Condition;
 pub struct Budget {
     limit: usize,
     used: Cell<usize>,
-    waiting: Cell<usize>,
-    released: Condition,
+    /// By order of arrival. A waker is taken when it is woken.
+    waiting: RefCell<BTreeMap<u64, Option<Waker>>>,
+    arrivals: Cell<u64>,
+    favours_oldest: Cell<bool>,
 }
 
 impl Budget {
@@ -23,8 +26,9 @@ impl Budget {
         Rc::new(Self {
             limit,
             used: Cell::new(0),
-            waiting: Cell::new(0),
-            released: Condition::default(),
+            waiting: RefCell::default(),
+            arrivals: Cell::new(0),
+            favours_oldest: Cell::new(true),
         })
     }
 
@@ -42,7 +46,7 @@ impl Budget {
 
     /// Whether some task is waiting for room.
     pub fn is_contended(&self) -> bool {
-        self.waiting.get() > 0
+        !self.waiting.borrow().is_empty()
     }
 
     /// Waits for room. A claim above the limit waits until it has the budget to itself.
@@ -53,9 +57,28 @@ impl Budget {
     }
 
     async fn until(&self, has_room: impl Fn() -> bool) {
-        if !has_room() {
-            let _counted = Waiting::new(self);
-            self.released.until(has_room).await;
+        if has_room() {
+            return;
+        }
+        let place = Waiting(self, self.arrivals.replace(self.arrivals.get() + 1));
+        poll_fn(|context| {
+            if has_room() {
+                self.favours_oldest.update(|favours| !favours);
+                return Poll::Ready(());
+            }
+            let waker = Some(context.waker().clone());
+            self.waiting.borrow_mut().insert(place.1, waker);
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn wake_waiters(&self) {
+        let mut waiting = self.waiting.borrow_mut();
+        let wakers = waiting.values_mut().filter_map(Option::take);
+        match self.favours_oldest.get() {
+            true => wakers.for_each(Waker::wake),
+            false => wakers.rev().for_each(Waker::wake),
         }
     }
 
@@ -67,18 +90,11 @@ impl Budget {
     }
 }
 
-struct Waiting<'a>(&'a Budget);
-
-impl<'a> Waiting<'a> {
-    fn new(budget: &'a Budget) -> Self {
-        budget.waiting.update(|count| count + 1);
-        Self(budget)
-    }
-}
+struct Waiting<'a>(&'a Budget, u64);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.waiting.update(|count| count - 1);
+        self.0.waiting.borrow_mut().remove(&self.1);
     }
 }
 
@@ -116,7 +132,7 @@ impl Lease {
         let before = std::mem::replace(&mut self.amount, amount);
         self.budget.used.update(|used| used - before + amount);
         if amount < before {
-            self.budget.released.notify_in_reverse();
+            self.budget.wake_waiters();
         }
     }
 }
@@ -152,5 +168,33 @@ pub struct Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.meter.0.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::LocalPool;
+    use futures::task::LocalSpawnExt;
+
+    use super::*;
+
+    #[test]
+    fn steady_arrivals_starve_no_waiter() {
+        let (budget, mut pool) = (Budget::new(1), LocalPool::new());
+        let (held, served) = (Rc::new(Cell::new(None)), Rc::new(RefCell::new(Vec::new())));
+        for number in 0..16 {
+            let (budget, holder, served) = (budget.clone(), held.clone(), served.clone());
+            let claim = async move {
+                holder.set(Some(budget.acquire(1).await));
+                served.borrow_mut().push(number);
+            };
+            pool.spawner().spawn_local(claim).unwrap();
+            pool.run_until_stalled();
+            if number >= 8 {
+                drop(held.take());
+                pool.run_until_stalled();
+            }
+        }
+        assert_eq!(*served.borrow(), [0, 1, 9, 2, 11, 3, 13, 4, 15]);
     }
 }

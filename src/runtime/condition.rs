@@ -30,13 +30,6 @@ impl Condition {
         .await
     }
 
-    /// Wakes the waiters last first. Those that wait again queue in that order, so repeated
-    /// calls favour the newest and the oldest in turn.
-    pub(super) fn notify_in_reverse(&self) {
-        self.waiters.borrow_mut().reverse();
-        self.notify();
-    }
-
     pub fn notify(&self) {
         self.waiters.borrow_mut().drain(..).for_each(Waker::wake);
     }
