@@ -149,3 +149,20 @@ def test_kafkas_tools_and_ours_see_each_others_work(leat, user, scratch):
     shown = tool(f"configs --describe --user {user.name} --client-defaults")
     assert "producer_byte_rate=7" in shown
     assert "consumer_byte_rate=9" in shown
+
+
+def test_a_producer_that_is_told_to_pause_for_longer_than_its_timeout_waits(leat, as_user, user):
+    topic, line = unique_name(), b"x" * 900_000 + b"\n"
+    leat("acl", "allow", user.name, "--producer", "--topic", topic)
+    leat("quota", "set", "--user", user.name, "--produce", "10KB")
+    with as_user.start("produce", topic, "--protocol=kafka", "--timeout=3s") as producer:
+        producer.stdin.write(line)
+        producer.stdin.flush()
+        eventually(lambda: leat.run("consume", topic)[1] == line)
+        producer.stdin.write(line)
+        producer.stdin.close()
+        with pytest.raises(subprocess.TimeoutExpired):
+            producer.wait(4)
+        leat("quota", "remove", "--user", user.name)
+        assert producer.wait(60) == 0
+    assert leat("consume", topic) == 2 * line

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -36,6 +36,8 @@ pub struct Flight {
     pub sent_at: Instant,
     /// Set by a connection whose answers can come in any order.
     pub id: u32,
+    /// For how long the answer said that the broker would read no more, because of a quota.
+    pub pause: Duration,
 }
 
 impl Flight {
@@ -46,6 +48,7 @@ impl Flight {
             parcels,
             sent_at,
             id: 0,
+            pause: Duration::ZERO,
         }
     }
 }

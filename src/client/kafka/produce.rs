@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::BufMut;
 use kafka_protocol::messages::ProduceRequest;
@@ -138,6 +139,7 @@ impl Produces {
         let Some(mut flight) = flights.pop_front() else {
             return Poll::Ready(Err(self.connection.malformed("nothing was asked")));
         };
+        flight.pause = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
         for parcels in flight
             .parcels
             .chunk_by_mut(|a, b| a.slot.topic == b.slot.topic)

@@ -25,7 +25,7 @@ struct Lane {
     pacer: Pacer,
     /// Oldest first.
     flights: VecDeque<Flight>,
-    /// When the oldest flight became that. A broker that holds a producer to a quota answers
+    /// When the oldest flight got its turn. A broker that holds a producer to a quota answers
     /// slowly, and is not silent for it.
     advanced_at: Instant,
     unsealed: Vec<Unsealed>,
@@ -132,8 +132,8 @@ impl Lane {
     fn land(&mut self, mut flight: Flight) {
         let now = Instant::now();
         self.inquiry = None;
-        if (self.flights.front()).is_some_and(|next| flight.sent_at <= next.sent_at) {
-            self.advanced_at = now;
+        if (self.flights.front()).is_none_or(|next| flight.sent_at <= next.sent_at) {
+            self.advanced_at = now + flight.pause;
         }
         self.pacer.observe(now - flight.sent_at);
         let parcels = flight.parcels.drain(..);
