@@ -201,7 +201,11 @@ async fn insist<T: 'static>(
 ) -> Result<T, ErrorCode> {
     use ErrorCode::*;
     loop {
-        let delay = may_be_late.then(|| scene.delay()).unwrap_or_default();
+        let delay = if may_be_late {
+            scene.delay()
+        } else {
+            Default::default()
+        };
         match scene.call(None, log, delay, work.clone()).await {
             Err(
                 NotLeaderOrFollower
