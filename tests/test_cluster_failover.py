@@ -243,3 +243,24 @@ def test_a_fetch_without_a_majority_gets_an_error_that_consumers_retry(cluster):
     with cluster.client(1) as client:
         error = eventually(lambda: client.fetch(topic, min_bytes=1, max_wait_ms=200).error_code)
     assert error == Error.NOT_LEADER_OR_FOLLOWER
+
+
+def test_metadata_lists_a_lost_broker_for_as_long_as_kafka_would(cluster):
+    """librdkafka needs that time to let go of a coordinator."""
+    topic, started = cluster.create_topic(on=[1, 2, 3]), time.monotonic()
+    cluster.kill(1)
+    cluster.await_partitions(topic, lambda p: p.leader_id in (2, 3) and p.offline_replicas == [1])
+    eventually(lambda: {broker.node_id for broker in cluster.metadata().brokers} == {2, 3})
+    assert time.monotonic() - started > 8.5
+
+
+def test_without_a_coordinator_librdkafka_is_given_one_that_it_will_ask_again(cluster):
+    survivor = cluster.others(cluster.coordinator("group"))[0]
+    cluster.kill(*cluster.others(survivor))
+
+    def find(version):
+        return cluster.call("FindCoordinator", version, key="group")
+
+    eventually(lambda: find(3).error_code == Error.COORDINATOR_NOT_AVAILABLE)
+    assert (find(2).error_code, find(2).node_id) == (Error.NONE, survivor)
+    assert cluster.call("OffsetFetch", 7, group_id="group").error_code == Error.NOT_COORDINATOR

@@ -33,7 +33,22 @@ impl Broker {
         nodes.filter_map(|&node| self.live_broker(node)).collect()
     }
 
+    /// The live brokers, and those that were until a moment ago.
+    pub fn listed_brokers(&self) -> Vec<Registration> {
+        let catalog = self.catalog();
+        let nodes = catalog.roster().members().keys();
+        nodes
+            .filter(|&&node| self.directory().is_listed(node, self.now_ms()))
+            .filter_map(|&node| self.registration_of(node))
+            .collect()
+    }
+
     pub fn live_broker(&self, node: NodeId) -> Option<Registration> {
+        let broker = self.registration_of(node)?;
+        self.directory().is_up(node).then_some(broker)
+    }
+
+    fn registration_of(&self, node: NodeId) -> Option<Registration> {
         let mut broker = self
             .catalog()
             .roster()
@@ -46,7 +61,7 @@ impl Broker {
             broker.host.clone_from(&self.options.advertised_host);
             broker.port = self.options.advertised_port;
         }
-        self.directory().is_up(node).then_some(broker)
+        Some(broker)
     }
 
     /// Any broker takes administration, so without a controller clients are given this one.

@@ -68,7 +68,7 @@ impl Client {
     /// Yields once the cluster no longer lists the silent broker at `address`.
     pub(super) async fn until_dropped(&self, address: &str) -> Error {
         loop {
-            if let Ok(cluster) = self.fetch_cluster().await
+            if let Ok(cluster) = self.fetch_live_cluster().await
                 && !cluster
                     .brokers
                     .iter()

@@ -2,10 +2,12 @@
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{
+    BrokerId, DescribeClusterRequest, MetadataRequest, MetadataResponse,
+};
 use uuid::Uuid;
 
-use super::error::{explain, only};
+use super::error::{check, explain, only};
 use super::kafka::topic_name;
 use super::request::no_such_broker;
 use super::{Client, Error, Result, lock};
@@ -111,8 +113,9 @@ impl Topic {
 }
 
 impl Client {
+    /// The cluster, with the brokers that are up.
     pub async fn cluster(&self) -> Result<Cluster> {
-        self.retry(|| self.fetch_cluster()).await
+        self.retry(|| self.fetch_live_cluster()).await
     }
 
     /// One attempt, which learns no addresses from what may be a stranger.
@@ -150,6 +153,25 @@ impl Client {
 
     pub(super) async fn fetch_cluster(&self) -> Result<Cluster> {
         Ok(self.fetch_metadata(Some(Vec::new()), false).await?.0)
+    }
+
+    /// Metadata goes on listing a lost broker for some seconds, and DescribeCluster does not.
+    pub(super) async fn fetch_live_cluster(&self) -> Result<Cluster> {
+        let response = match self.look_up(&DescribeClusterRequest::default(), 1).await {
+            Err(Error::Incompatible { .. }) => return self.fetch_cluster().await,
+            result => result?,
+        };
+        check(response.error_code)?;
+        let brokers = response.brokers.iter();
+        let cluster = Cluster {
+            id: Some(response.cluster_id.to_string()),
+            controller: response.controller_id.0,
+            brokers: brokers
+                .map(|it| Broker::new(it.broker_id, &it.host, it.port))
+                .collect(),
+        };
+        self.remember(&cluster);
+        Ok(cluster)
     }
 
     pub(super) async fn fetch_topic(&self, name: &str, create: bool) -> Result<(Cluster, Topic)> {

@@ -3,13 +3,16 @@
 //! It guides clients, and holds back changes that would cost a group its majority. A stale entry
 //! costs a client only a retry, since Raft decides who may serve.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, Placement};
+use super::{METADATA_GROUP, NodeId, Placement};
 use crate::storage::GroupId;
+
+/// How long Kafka takes to miss a broker, by default.
+const LISTED_AFTER_LOSS_MS: u64 = 9_000;
 
 /// A broker's word that it leads a group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,12 +33,24 @@ impl Claim {
 #[derive(Debug, Default)]
 pub struct Directory {
     up: BTreeSet<NodeId>,
+    lost_at_ms: BTreeMap<NodeId, i64>,
     claims: FxHashMap<GroupId, Claim>,
 }
 
 impl Directory {
     pub fn is_up(&self, node: NodeId) -> bool {
         self.up.contains(&node)
+    }
+
+    /// Whether clients should keep the broker's address, which they do a while after it is lost.
+    /// librdkafka discards a broker that is not listed, and if that was its group's coordinator,
+    /// a transactional producer waits for it for ever. Given time, it finds the next one.
+    /// Without a controller it may be this broker that is cut off, so it drops nobody.
+    pub fn is_listed(&self, node: NodeId, now_ms: i64) -> bool {
+        let is_recent = |at_ms: &i64| at_ms.abs_diff(now_ms) < LISTED_AFTER_LOSS_MS;
+        let is_cut_off = self.leader(METADATA_GROUP).is_none();
+        let lost_at_ms = self.lost_at_ms.get(&node);
+        self.is_up(node) || lost_at_ms.is_some_and(|at_ms| is_cut_off || is_recent(at_ms))
     }
 
     pub fn claim(&self, group: GroupId) -> Option<&Claim> {
@@ -72,8 +87,10 @@ impl Directory {
     }
 
     /// A broker's claims lapse with it.
-    pub fn lose(&mut self, node: NodeId) {
-        self.up.remove(&node);
+    pub fn lose(&mut self, node: NodeId, now_ms: i64) {
+        if self.up.remove(&node) {
+            self.lost_at_ms.insert(node, now_ms);
+        }
         self.claims.retain(|_, claim| claim.leader != node);
     }
 }

@@ -314,8 +314,21 @@ fn the_highest_term_leads_until_its_own_broker_resigns_or_is_lost() {
         directory.hear(node, [(group, news)]);
         assert_eq!(directory.leader(group), leader);
     }
-    directory.lose(2);
+    directory.lose(2, 1_000);
     assert_eq!((directory.leader(group), directory.is_up(2)), (None, false));
+}
+
+#[test]
+fn a_lost_broker_stays_listed_for_a_while_and_for_as_long_as_there_is_no_controller() {
+    let mut directory = Directory::default();
+    directory.hear(1, [(METADATA_GROUP, claim(1, 1))]);
+    directory.hear(2, []);
+    directory.lose(2, 1_000);
+    let listed = [1_000, 9_999, 10_000].map(|now_ms| directory.is_listed(2, now_ms));
+    assert_eq!(listed, [true, true, false]);
+    directory.lose(1, 10_000);
+    let listed = [1, 2, 3].map(|node| directory.is_listed(node, 60_000));
+    assert_eq!(listed, [true, true, false]);
 }
 
 #[test]

@@ -37,8 +37,11 @@ impl Handler for MetadataRequest {
             _ => (session.access().topics().cloned().collect(), Vec::new()),
         };
 
-        let (catalog, brokers, controller) =
-            (broker.catalog(), broker.live_brokers(), broker.controller());
+        let (catalog, brokers, controller) = (
+            broker.catalog(),
+            broker.listed_brokers(),
+            broker.controller(),
+        );
         let directory = broker.directory();
         let (access, wants_operations) =
             (session.access(), self.include_topic_authorized_operations);

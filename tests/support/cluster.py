@@ -101,9 +101,13 @@ class Cluster(Members):
         return self.call("Metadata", 12, via, topics=None)
 
     def await_brokers(self):
-        """Waits until every live broker lists exactly the live ones."""
+        """Waits until every live broker says that exactly the live ones are up."""
+
+        def up(via):
+            return {broker.broker_id for broker in self.call("DescribeCluster", 1, via).brokers}
+
         for via in self.live:
-            eventually(lambda v=via: {b.node_id for b in self.metadata(v).brokers} == {*self.live})
+            eventually(lambda via=via: up(via) == {*self.live})
 
     def await_rest(self):
         """Waits until the cluster's own groups, too, have all replicas in place and in sync."""
@@ -253,7 +257,7 @@ class Cluster(Members):
         """The live broker that is said to coordinate it."""
 
         def find():
-            node = self.call("FindCoordinator", 1, key=transactional_id, key_type=1).node_id
+            node = self.call("FindCoordinator", 3, key=transactional_id, key_type=1).node_id
             return node in self.live and node
 
         return eventually(find)

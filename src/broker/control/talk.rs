@@ -165,7 +165,7 @@ impl Broker {
                     let claims = reports.iter().map(|(&group, it)| (group, it.claim.clone()));
                     peers.notify(peer.node_id, &claims.collect());
                 }
-                Event::Down(node) => self.directory_mut().lose(node),
+                Event::Down(node) => self.directory_mut().lose(node, self.now_ms()),
                 Event::Notice { from, notice } => self.directory_mut().hear(from, notice),
                 Event::Request {
                     from,

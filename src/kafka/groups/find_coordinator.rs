@@ -6,6 +6,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::text;
+use crate::error::ErrorCode;
 use crate::kafka::Session;
 use crate::kafka::api::Handler;
 use crate::kafka::codec::Call;
@@ -19,11 +20,11 @@ impl Handler for FindCoordinatorRequest {
         if call.version >= 4 {
             let keys = self.coordinator_keys.into_iter();
             return response.with_coordinators(
-                keys.map(|key| locate(session, self.key_type, &key).with_key(key))
+                keys.map(|key| locate(session, call.version, self.key_type, &key).with_key(key))
                     .collect(),
             );
         }
-        let found = locate(session, self.key_type, &self.key);
+        let found = locate(session, call.version, self.key_type, &self.key);
         response
             .with_error_code(found.error_code)
             .with_error_message(found.error_message)
@@ -33,7 +34,7 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
+fn locate(session: &Session, version: i16, key_type: i8, key: &str) -> Coordinator {
     const GROUP: i8 = 0;
     const TRANSACTION: i8 = 1;
     let (broker, caller) = (&session.broker, &session.caller);
@@ -44,6 +45,15 @@ fn locate(session: &Session, key_type: i8, key: &str) -> Coordinator {
             "this broker coordinates only consumer groups and transactions",
         )),
     };
+    // During an election Kafka still names the old coordinator. librdkafka, which asks in version
+    // 2, counts on that: refused three times, a transactional producer stops asking and hangs.
+    // So it is sent here, to hear NOT_COORDINATOR, which it retries for as long as it takes.
+    let found = found.or_else(|refusal| match (refusal.code, version) {
+        (ErrorCode::CoordinatorNotAvailable, ..=2) => {
+            broker.live_broker(broker.options().node_id).ok_or(refusal)
+        }
+        _ => Err(refusal),
+    });
     match &found {
         Ok(broker) => Coordinator::default()
             .with_node_id(broker.node_id.into())
