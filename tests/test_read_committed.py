@@ -3,7 +3,16 @@
 import pytest
 
 from support.batches import CONTROL, Record, batch, now_ms, split, values_in
-from support.calls import EARLIEST, LATEST, MIB, Client, fetch_fields, fetched
+from support.calls import (
+    EARLIEST,
+    LATEST,
+    MIB,
+    Client,
+    fetch_fields,
+    fetched,
+    produce_fields,
+    produced,
+)
 from support.errors import Error
 from support.shell import Shell
 from support.transactions import READ_COMMITTED, TRANSACTIONAL, Brokers, Transactor
@@ -117,6 +126,17 @@ def test_batches_sent_behind_a_transactions_first_keep_their_order(
     assert [(it.error_code, it.base_offset) for it in results] == [(0, at) for at in range(5)]
     assert producer.commit() == Error.NONE
     assert brokers.read_committed(topic) == values
+
+
+def test_in_the_new_protocol_an_unknown_producer_must_start_at_0(brokers, client, producer, topic):
+    client.append(topic, batch(b"someone else's"))
+    own = producer.identity()
+    named = {"transactional_id": own.pop("transactional_id")}
+    second = batch(b"second", attributes=TRANSACTIONAL, sequence=1, **own)
+    reply = client.call("Produce", 12, **produce_fields(topic, {0: second}), **named)
+    assert produced(reply)[0].error_code == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    transact(producer, topic, b"first")
+    assert brokers.read_committed(topic) == [b"someone else's", b"first"]
 
 
 def test_a_transaction_cannot_be_left_or_entered_by_the_side(client, producer, topic):
