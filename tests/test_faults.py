@@ -8,8 +8,10 @@ import subprocess
 import pytest
 
 from brokers import ROOT
-from faults.nemesis import DISK_FAULTS, NETWORK_FAULTS, PROCESS_FAULTS
-from support.history import History, Name, Sighting, anomalies
+from faults.nemesis import COMMIT_FAULTS, DISK_FAULTS, NETWORK_FAULTS, PROCESS_FAULTS
+from support.history import History, Name, Outcome, Sighting, Transaction, anomalies
+from support.transaction_traffic import TransactionTraffic
+from support.wire import eventually
 
 needs_namespaces = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 starts_leat = pytest.mark.leat_only("starts Leat itself")
@@ -25,7 +27,9 @@ def run_faults(*faults):
 @needs_namespaces
 @starts_leat
 @pytest.mark.parametrize(
-    "faults", [NETWORK_FAULTS, PROCESS_FAULTS + DISK_FAULTS], ids=["network", "machines"]
+    "faults",
+    [NETWORK_FAULTS, PROCESS_FAULTS + DISK_FAULTS, ("--transactions", *COMMIT_FAULTS, "kill_all")],
+    ids=["network", "machines", "transactions"],
 )
 def test_no_fault_breaks_a_promise(faults):
     status, output = run_faults(*faults)
@@ -40,6 +44,13 @@ def test_disks_that_forget_acknowledged_writes_are_caught():
     assert "\nlost: " in output
     assert "\nuncommitted read: " in output
     shutil.rmtree(re.search("stay in (.*)", output)[1])
+
+
+def test_readers_that_are_shown_aborted_records_are_caught(new_cluster):
+    cluster = new_cluster(1)
+    traffic = TransactionTraffic(cluster, cluster.create_topic(2), isolation="read_uncommitted")
+    with traffic:
+        eventually(lambda: "aborted read" in traffic.audit(), 120)
 
 
 def sightings(text):
@@ -75,3 +86,34 @@ def test_the_checker_notices_a_reader_going_backwards():
     log = sightings("a0 a1")
     history = History({each.name for each in log}, readings=[log[::-1]])
     assert set(anomalies(history, log)) == {"read out of order"}
+
+
+def transactions(text):
+    """ "a0,a1:committed=1 a2:aborted" is a's first two, with the group's offset after the first."""
+    for number, word in enumerate(text.split(), start=1):
+        names, outcome, offset = re.fullmatch(r"(.*):(\w+)(?:=(.*))?", word).groups()
+        names = tuple(each.name for each in sightings(names.replace(",", " ")))
+        yield Transaction("a", number, names, Outcome[outcome.upper()], offset and int(offset))
+
+
+@pytest.mark.parametrize(
+    ("ended", "read", "log", "expected"),
+    [
+        ("a0,a1:committed=1 a2:aborted=1 a3:committed", "a0 a1 - - a3", "a0 a1 - - a3", set()),
+        ("a0,a1:unknown=1 a2,a3:unknown=1", "a0", "a0 a1", set()),
+        ("a0:aborted=-1", "", "- - a1", set()),
+        ("a0,a1:aborted", "", "a0 a1", {"aborted read"}),
+        ("a0:aborted", "a0", "", {"aborted read", "uncommitted read"}),
+        ("a0,a1:unknown", "a0", "", {"uncommitted read"}),
+        ("a0,a1:unknown", "", "a0", {"torn transaction"}),
+        ("a0,a1:aborted", "", "- a1", {"torn transaction", "aborted read"}),
+        ("a0:committed=-1", "", "a0", {"torn offset"}),
+        ("a0:committed a1:unknown=2", "", "a0", {"torn offset"}),
+        ("a0:committed a1:aborted=2", "", "a0", {"torn offset"}),
+        ("a0:committed a1:committed a2:committed", "a0 - - - a2", "a0 - a1 - a2", {"skipped"}),
+    ],
+)
+def test_the_checker_names_each_anomaly_of_transactions(ended, read, log, expected):
+    sent = {Name("a", number) for number in range(4)}
+    history = History(sent, readings=[sightings(read)], transactions=list(transactions(ended)))
+    assert set(anomalies(history, sightings(log))) == expected

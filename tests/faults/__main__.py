@@ -18,8 +18,9 @@ from support.calls import MIB
 from support.cluster import Cluster
 from support.history import summary
 from support.traffic import Traffic
+from support.transaction_traffic import TransactionTraffic
 
-from .nemesis import DISK_FAULTS, FAULTS, NETWORK_FAULTS, PROCESS_FAULTS, Nemesis
+from .nemesis import COMMIT_FAULTS, DISK_FAULTS, FAULTS, NETWORK_FAULTS, PROCESS_FAULTS, Nemesis
 from .network import SUBNET, Network
 
 PARTITIONS = 6
@@ -33,13 +34,19 @@ say = logging.getLogger("faults").info
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/faults", description=__doc__)
-    parser.add_argument("faults", nargs="*", metavar="FAULT", help=f"{', '.join(FAULTS)}, forget")
+    known = (*FAULTS, *COMMIT_FAULTS, "forget")
+    parser.add_argument("faults", nargs="*", metavar="FAULT", help=", ".join(known))
+    parser.add_argument("--transactions", action="store_true", help="write and read in them")
     parser.add_argument("--minutes", type=float, help="go on this long (default: each fault once)")
     parser.add_argument("--brokers", type=int, choices=(3, 5), default=3)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="picks faults")
     arguments = parser.parse_args()
-    if unknown := set(arguments.faults) - {*FAULTS, "forget"}:
+    if unknown := set(arguments.faults) - set(known):
         parser.error(f"no such fault: {', '.join(sorted(unknown))}")
+    if set(arguments.faults) & set(COMMIT_FAULTS) and not arguments.transactions:
+        parser.error("a fault that strikes during a commit needs --transactions")
+    if not arguments.faults:
+        arguments.faults = FAULTS + COMMIT_FAULTS if arguments.transactions else FAULTS
     return arguments
 
 
@@ -117,6 +124,9 @@ class Trial:
         history = self.traffic.history
         counts = self.counts.total(), len(history.acknowledged), sum(map(len, history.readings))
         say("checked: %d faults, %d records acknowledged, %d read", *counts)
+        if history.transactions is not None:
+            outcomes = Counter(each.outcome.name.lower() for each in list(history.transactions))
+            say("  transactions: %s", dict(outcomes))
         assert not found, f"anomalies:\n{summary(found)}"
 
     def _expect_all_running(self):
@@ -133,13 +143,13 @@ def run(arguments, directory):
         cluster.await_brokers()
         cluster.await_rest()
         topic = cluster.create_topic(PARTITIONS, {"segment.bytes": MIB}, replication_factor=size)
-        with Traffic(cluster, topic) as traffic:
+        with (TransactionTraffic if arguments.transactions else Traffic)(cluster, topic) as traffic:
             traffic.await_progress()
             trial, audited = (
-                Trial(cluster, Nemesis(cluster, network, rng), traffic),
+                Trial(cluster, Nemesis(cluster, network, traffic, rng), traffic),
                 time.monotonic(),
             )
-            for faults, seconds in rounds(arguments.faults or FAULTS, arguments.minutes, rng):
+            for faults, seconds in rounds(arguments.faults, arguments.minutes, rng):
                 trial.suffer(faults, seconds)
                 if time.monotonic() > audited + AUDIT_SECONDS:
                     trial.audit()

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import time
 
 from support.disk import flip_bit_at
 
@@ -13,19 +14,20 @@ NETWORK_FAULTS = ("isolate", "bridge", "deafen", "mute", "one_way", "lose_replie
 PROCESS_FAULTS = ("kill", "pause", "terminate", "kill_majority", "kill_all")
 DISK_FAULTS = ("corrupt", "wipe")
 FAULTS = NETWORK_FAULTS + PROCESS_FAULTS + DISK_FAULTS
+# These strike while a transaction commits.
+COMMIT_FAULTS = ("kill_coordinator", "kill_leader", "kill_offsets", "isolate_coordinator")
 
 
 class Nemesis:
-    def __init__(self, cluster, network, rng):
-        self.cluster, self.network, self.rng = cluster, network, rng
+    def __init__(self, cluster, network, traffic, rng):
+        self.cluster, self.network, self.traffic, self.rng = cluster, network, traffic, rng
         self.nodes = list(cluster.brokers)
         # Damage can lie unnoticed for any time, so it must always be the same minority's.
         self.bad_disks = self._minority()
 
     def isolate(self):
         """A minority and the rest cannot reach each other. Clients reach both."""
-        links = self._links_from(self._minority())
-        return self._cutting(links + [link[::-1] for link in links])
+        return self._isolating(self._minority())
 
     def bridge(self):
         """Two brokers cannot reach each other, but the others reach both."""
@@ -55,6 +57,28 @@ class Nemesis:
 
     def kill_all(self):
         return self._down(self.nodes)
+
+    def kill_coordinator(self):
+        return self._down(self._mid_commit(self._coordinator_of))
+
+    def isolate_coordinator(self):
+        """It lives on, and may send its markers after its successor has."""
+        return self._isolating(self._mid_commit(self._coordinator_of))
+
+    def kill_leader(self):
+        """Of a partition that the transaction wrote to."""
+
+        def leader(commit):
+            partitions = self.cluster.await_partitions(
+                self.traffic.topic, lambda p: p.leader_id > 0
+            )
+            return partitions[self.rng.choice(commit.partitions)].leader_id
+
+        return self._down(self._mid_commit(leader))
+
+    def kill_offsets(self):
+        """The coordinator of the group whose offset the transaction sets."""
+        return self._down(self._mid_commit(lambda commit: self.cluster.coordinator(commit.group)))
 
     def terminate(self):
         node = self.rng.choice(self.nodes)
@@ -92,6 +116,21 @@ class Nemesis:
             for directory in directories:
                 shutil.rmtree(directory)
                 directory.with_name("earlier").rename(directory)
+
+    def _coordinator_of(self, commit):
+        return self.cluster.transaction_coordinator(commit.transactional_id)
+
+    def _mid_commit(self, choose):
+        """Returns the broker chosen for a commit, at some moment of that commit. A producer hears
+        the outcome about half way through, before the markers are written."""
+        with self.traffic.holding_a_commit() as commit:
+            node = choose(commit)
+        time.sleep(self.rng.uniform(0, 2 * commit.usual_seconds))
+        return [node]
+
+    def _isolating(self, nodes):
+        links = self._links_from(nodes)
+        return self._cutting(links + [link[::-1] for link in links])
 
     def _minority(self):
         return sorted(self.rng.sample(self.nodes, len(self.nodes) // 2))

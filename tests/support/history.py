@@ -1,7 +1,9 @@
 """What clients were told and shown, and the check of that against the log as it ended up."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +22,26 @@ class Sighting(NamedTuple):
     name: Name
 
 
+class Outcome(Enum):
+    COMMITTED = auto()
+    # It was aborted, abandoned or fenced: no commit was asked for while one could succeed.
+    ABORTED = auto()
+    # A commit was asked for, and nobody waited for the answer.
+    UNKNOWN = auto()
+
+
+class Transaction(NamedTuple):
+    """A producer numbers its transactions upwards. Each sets the offset of the producer's group
+    to its own number."""
+
+    producer: str
+    number: int
+    names: tuple[Name, ...]
+    outcome: Outcome
+    # The group's offset between this transaction and the next, if it was read. None set is -1.
+    offset_after: int | None = None
+
+
 @dataclass
 class History:
     sent: set[Name] = field(default_factory=set)
@@ -28,11 +50,20 @@ class History:
     readings: list[list[Sighting]] = field(default_factory=list)
     # Failed sends, and errors that a consumer cannot get over.
     errors: list[str] = field(default_factory=list)
+    # Those that have ended, or None if the producers use none. With transactions, every reader is
+    # read_committed, and a record counts as acknowledged once its commit is.
+    transactions: list[Transaction] | None = None
 
     def copy(self):
         """What has happened so far, while clients go on. It shares `sent`, which only grows."""
         readings = [list(reading) for reading in list(self.readings)]
-        return History(self.sent, list(self.acknowledged), readings, list(self.errors))
+        return replace(
+            self,
+            acknowledged=list(self.acknowledged),
+            readings=readings,
+            errors=list(self.errors),
+            transactions=None if self.transactions is None else list(self.transactions),
+        )
 
 
 def by_partition(sightings):
@@ -45,10 +76,8 @@ def by_partition(sightings):
 def anomalies(history, log):
     """Examples of each kind of broken promise. `log` is all of the topic, read after `history`."""
     found = defaultdict(list)
-    for kind, example in (*_in_log(history, log), *_against_log(history, log)):
-        found[kind].append(example)
-    for reading in (log, *history.readings):
-        for kind, example in _in_reading(reading):
+    for check in (_in_log, _against_log, _in_readings, _in_transactions):
+        for kind, example in check(history, log):
             found[kind].append(example)
     if history.errors:
         found["client error"] = history.errors
@@ -85,13 +114,40 @@ def _against_log(history, log):
                 yield "offset changed its record", (sighting, now)
 
 
-def _in_reading(reading):
-    for sightings in by_partition(reading):
-        for before, after in pairwise(sightings):
-            if after.offset <= before.offset:
-                yield "read out of order", (before, after)
-            elif after.offset > before.offset + 1:
-                yield "skipped", (before, after)
+def _in_readings(history, log):
+    places = sorted(sighting[:2] for sighting in log)
+
+    def is_gap(before, after):
+        if history.transactions is None:
+            return after.offset > before.offset + 1
+        # Markers and aborted records take offsets too, so only a record of the log can be missed.
+        following = bisect_right(places, before[:2])
+        return following < len(places) and places[following] < after[:2]
+
+    for reading in (log, *history.readings):
+        for sightings in by_partition(reading):
+            for before, after in pairwise(sightings):
+                if after.offset <= before.offset:
+                    yield "read out of order", (before, after)
+                elif is_gap(before, after):
+                    yield "skipped", (before, after)
+
+
+def _in_transactions(history, log):
+    in_log = {sighting.name for sighting in log}
+    seen = in_log | {sighting.name for reading in history.readings for sighting in reading}
+    offsets = defaultdict(lambda: -1)
+    for transaction in history.transactions or ():
+        producer, number, names, outcome, offset_after = transaction
+        present = [name in in_log for name in names]
+        if outcome is Outcome.ABORTED and not seen.isdisjoint(names):
+            yield "aborted read", transaction
+        if any(present) and not all(present):
+            yield "torn transaction", transaction
+        if any(present):
+            offsets[producer] = number
+        if offset_after not in (None, offsets[producer]):
+            yield "torn offset", (transaction, offsets[producer])
 
 
 def summary(found):

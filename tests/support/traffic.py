@@ -203,17 +203,22 @@ class Traffic:
         ends = {partition: self.cluster.end(self.topic, partition) for partition in self.partitions}
         log, unread = [], {partition: end for partition, end in ends.items() if end}
 
+        def reach(partition, offset):
+            if offset >= unread.get(partition, 0):
+                unread.pop(partition, None)
+
         def is_read():
             for message in consumer.consume(100_000, TICK_SECONDS):
                 if not (error := message.error()):
                     log.append(sighting_of(message))
-                    if message.offset() + 1 >= unread.get(message.partition(), 0):
-                        unread.pop(message.partition(), None)
+                    reach(message.partition(), message.offset() + 1)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    reach(message.partition(), message.offset())
                 elif error.code() not in PASSING:
                     errors.append(f"audit: {error}")
             return not unread
 
-        with self._consumer() as consumer:
+        with self._consumer({"enable.partition.eof": True}) as consumer:
             consumer.assign(self._from_start())
             eventually(is_read, 240)
         return log
