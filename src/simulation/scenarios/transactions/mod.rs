@@ -183,8 +183,12 @@ impl Scene {
     /// How long a message takes, which may be longer than anyone waits for it.
     fn delay(&self) -> Duration {
         let odds = self.cluster.network.fault_odds.get();
-        let is_late = odds.is_some_and(|odds| self.world.one_in(odds));
-        Duration::from_micros(self.world.number(..if is_late { 600_000 } else { 2_000 }))
+        let is_late = odds.is_some_and(|odds| self.world.one_in(odds / 2));
+        let longest_us = match is_late {
+            true => self.world.pick(&[150_000, 600_000]),
+            false => 2_000,
+        };
+        Duration::from_micros(self.world.number(..longest_us))
     }
 
     /// Has `work` done after `delay` by a leader of `log`, even if the caller has given up by then.
@@ -217,7 +221,7 @@ impl Scene {
 
 #[test]
 fn transactions_stay_whole_while_coordinators_and_leaders_die_in_mid_commit() {
-    for_each_seed(60, async |world| Scene::run(world, None).await).assert_all(&[
+    for_each_seed(50, async |world| Scene::run(world, None).await).assert_all(&[
         "a new coordinator found Ongoing",
         "a new coordinator found PrepareCommit",
         "a new coordinator found PrepareAbort",

@@ -32,6 +32,12 @@ pub async fn run(scene: Rc<Scene>, id: TransactionalId, enrolment: Enrolment) {
         };
         while scene.has_clients.get() {
             last = Some(life.writer.producer);
+            if world.one_in(6) {
+                // Its successor's abort races its writes.
+                world.spawn(async move { _ = life.write().await });
+                world.pause(Duration::from_millis(40)).await;
+                break;
+            }
             let Ok(number) = life.write().await else {
                 break;
             };
