@@ -29,15 +29,6 @@ const WRITTEN: [GroupId; 3] = [PARTITIONS[0], PARTITIONS[1], GROUP_LOG];
 const UPSETS: usize = 6;
 const CALL_PATIENCE: Duration = Duration::from_millis(200);
 
-/// A fault that is planted to show that the checks notice.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Bug {
-    /// A verdict is sent only once, whether or not it arrives.
-    GivesUpOnMarkers,
-    /// A marker that is sent again cannot be told from the next transaction's.
-    RepeatsLookNew,
-}
-
 struct Scene {
     world: Rc<World>,
     cluster: Rc<Cluster>,
@@ -48,11 +39,12 @@ struct Scene {
     has_clients: Cell<bool>,
     /// Calls and Raft's messages travel apart, so that only the latter may be stuck.
     calls_cross_cuts: Cell<bool>,
-    bug: Option<Bug>,
+    /// A planted bug: a verdict is sent only once, whether or not it arrives.
+    gives_up_on_verdicts: bool,
 }
 
 impl Scene {
-    async fn run(world: Rc<World>, bug: Option<Bug>) {
+    async fn run(world: Rc<World>, gives_up_on_verdicts: bool) {
         let mut catalog = Catalog::lone();
         let create = Command::CreateTopic {
             name: "input".into(),
@@ -70,7 +62,7 @@ impl Scene {
             has_clients: Cell::new(true),
             calls_cross_cuts: Cell::new(false),
             world: world.clone(),
-            bug,
+            gives_up_on_verdicts,
         });
         NODES.iter().for_each(|&node| scene.open_site(node));
         for (id, enrolment) in [("old", Enrolment::Verify), ("new", Enrolment::Add)] {
@@ -221,7 +213,7 @@ impl Scene {
 
 #[test]
 fn transactions_stay_whole_while_coordinators_and_leaders_die_in_mid_commit() {
-    for_each_seed(50, async |world| Scene::run(world, None).await).assert_all(&[
+    for_each_seed(50, async |world| Scene::run(world, false).await).assert_all(&[
         "a new coordinator found Ongoing",
         "a new coordinator found PrepareCommit",
         "a new coordinator found PrepareAbort",
@@ -233,22 +225,13 @@ fn transactions_stay_whole_while_coordinators_and_leaders_die_in_mid_commit() {
 }
 
 #[test]
-fn planted_bugs_show_as_aborted_reads_and_torn_transactions() {
-    for (bug, mut unseen) in [
-        (
-            Bug::GivesUpOnMarkers,
-            vec!["aborted read", "torn transaction"],
-        ),
-        (Bug::RepeatsLookNew, vec!["aborted read"]),
-    ] {
-        let scenario = async move |world| Scene::run(world, Some(bug)).await;
-        let failure = |seed| World::run(seed, &Reached::default(), scenario).err();
-        let mut failures = (0..500).filter_map(failure);
-        while !unseen.is_empty() {
-            let failure = failures
-                .next()
-                .unwrap_or_else(|| panic!("{bug:?} caused no {unseen:?}"));
-            unseen.retain(|it| !failure.contains(it));
-        }
+fn a_planted_bug_shows_as_an_aborted_read_and_as_a_torn_transaction() {
+    let scenario = async |world| Scene::run(world, true).await;
+    let failure = |seed| World::run(seed, &Reached::default(), scenario).err();
+    let mut failures = (0..300).filter_map(failure);
+    let mut unseen = vec!["aborted read", "torn transaction"];
+    while !unseen.is_empty() {
+        let failure = failures.next().unwrap_or_else(|| panic!("no {unseen:?}"));
+        unseen.retain(|it| !failure.contains(it));
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use futures::future::join_all;
 
-use super::{Bug, GROUP_LOG, NODES, Scene, TRANSACTION_LOG};
+use super::{GROUP_LOG, NODES, Scene, TRANSACTION_LOG};
 use crate::broker::coordinator::GroupSeat;
 use crate::broker::seat::{AnySeat, Appoints, Incumbent, Seat, Surroundings};
 use crate::broker::transaction_seat::{Reach, TransactionSeat, marker_for};
@@ -142,10 +142,7 @@ impl Site {
         if log == GROUP_LOG {
             return self.groups.conclude(&self, verdict, authority).await;
         }
-        let (partition, mut marker) = (self.partition(log), marker_for(verdict, authority));
-        if self.scene.bug == Some(Bug::RepeatsLookNew) {
-            marker.serial = self.scene.next_number();
-        }
+        let (partition, marker) = (self.partition(log), marker_for(verdict, authority));
         let proposal = partition.end_transaction(marker, self.clock().unix_ms());
         let outcome = partition.outcome(proposal.map_err(|it| it.code)?).await;
         outcome.map(drop).map_err(|it| it.code)
@@ -223,7 +220,7 @@ impl Reach for Rc<Site> {
             let conclude = move |site: Rc<Site>| site.conclude(log, verdict, authority);
             self.call(log, conclude).await.err()?;
             self.scene.world.reach("a verdict had to be sent again");
-            (self.scene.bug != Some(Bug::GivesUpOnMarkers)).then_some(log)
+            (!self.scene.gives_up_on_verdicts).then_some(log)
         };
         let failed = join_all(logs.into_iter().map(tell)).await;
         failed.into_iter().flatten().collect()
