@@ -20,7 +20,8 @@ use super::{Identity, Peer, PeerError};
 pub const TIME_MAX: Duration = Duration::from_secs(3);
 const FRAME_BYTES_MAX: usize = 512;
 pub const MAGIC: &[u8] = b"leat-peer";
-/// Raised by any change to what brokers send each other.
+/// Raised by any change to what brokers send each other. A dialler greets first and always learns
+/// the acceptor's version, so a later release can answer, or dial again, in this one.
 pub const VERSION: u8 = 2;
 const OTHER_SECRET: &str =
     "the two brokers hold different secrets: give both the same --cluster-secret-file";
