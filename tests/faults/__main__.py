@@ -20,11 +20,23 @@ from support.history import summary
 from support.traffic import Traffic
 from support.transaction_traffic import TransactionTraffic
 
-from .nemesis import COMMIT_FAULTS, DISK_FAULTS, FAULTS, NETWORK_FAULTS, PROCESS_FAULTS, Nemesis
+from .endurance import Churn, staying_flat
+from .nemesis import (
+    COMMIT_FAULTS,
+    DISK_FAULTS,
+    FAULTS,
+    NETWORK_FAULTS,
+    PROCESS_FAULTS,
+    SPARING_FAULTS,
+    Nemesis,
+)
 from .network import SUBNET, Network
 
 PARTITIONS = 6
+FIRST_PARTITION_LOG = 1024
 AUDIT_SECONDS = 120
+# An audit reads everything so far, so in a long run they come further apart.
+AUDITS_MAX = 6
 # From well below the two seconds of silence that make a peer count as dead, to well above.
 FAULT_SECONDS = (0.3, 6)
 BRIEF_FAULT_SECONDS = (2.5, 3.5)
@@ -38,6 +50,7 @@ def parse_arguments():
     parser.add_argument("faults", nargs="*", metavar="FAULT", help=", ".join(known))
     parser.add_argument("--transactions", action="store_true", help="write and read in them")
     parser.add_argument("--minutes", type=float, help="go on this long (default: each fault once)")
+    parser.add_argument("--endure", action="store_true", help="add churn, and watch for leaks")
     parser.add_argument("--brokers", type=int, choices=(3, 5), default=3)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="picks faults")
     arguments = parser.parse_args()
@@ -45,7 +58,11 @@ def parse_arguments():
         parser.error(f"no such fault: {', '.join(sorted(unknown))}")
     if set(arguments.faults) & set(COMMIT_FAULTS) and not arguments.transactions:
         parser.error("a fault that strikes during a commit needs --transactions")
-    if not arguments.faults:
+    if arguments.endure:
+        if arguments.faults or (arguments.minutes or 0) < 6:
+            parser.error("--endure picks its own faults, and needs --minutes 6 or more")
+        arguments.faults = SPARING_FAULTS
+    elif not arguments.faults:
         arguments.faults = FAULTS + COMMIT_FAULTS if arguments.transactions else FAULTS
     return arguments
 
@@ -143,15 +160,23 @@ def run(arguments, directory):
         cluster.await_brokers()
         cluster.await_rest()
         topic = cluster.create_topic(PARTITIONS, {"segment.bytes": MIB}, replication_factor=size)
-        with (TransactionTraffic if arguments.transactions else Traffic)(cluster, topic) as traffic:
+        with contextlib.ExitStack() as stack:
+            kind = TransactionTraffic if arguments.transactions else Traffic
+            traffic = stack.enter_context(kind(cluster, topic))
             traffic.await_progress()
-            trial, audited = (
-                Trial(cluster, Nemesis(cluster, network, traffic, rng), traffic),
-                time.monotonic(),
-            )
+            spared, churn = [], None
+            if arguments.endure:
+                spared, churn = [1], stack.enter_context(Churn(cluster))
+                growing_logs = range(FIRST_PARTITION_LOG, FIRST_PARTITION_LOG + PARTITIONS)
+                stack.enter_context(staying_flat(cluster[1], growing_logs, say))
+            trial = Trial(cluster, Nemesis(cluster, network, traffic, rng, spared), traffic)
+            audit_seconds = max(AUDIT_SECONDS, (arguments.minutes or 0) * 60 / AUDITS_MAX)
+            audited = time.monotonic()
             for faults, seconds in rounds(arguments.faults, arguments.minutes, rng):
                 trial.suffer(faults, seconds)
-                if time.monotonic() > audited + AUDIT_SECONDS:
+                if churn:
+                    churn.raise_failures()
+                if time.monotonic() > audited + audit_seconds:
                     trial.audit()
                     audited = time.monotonic()
             trial.audit()

@@ -14,14 +14,16 @@ NETWORK_FAULTS = ("isolate", "bridge", "deafen", "mute", "one_way", "lose_replie
 PROCESS_FAULTS = ("kill", "pause", "terminate", "kill_majority", "kill_all")
 DISK_FAULTS = ("corrupt", "wipe")
 FAULTS = NETWORK_FAULTS + PROCESS_FAULTS + DISK_FAULTS
+SPARING_FAULTS = tuple(it for it in FAULTS if it not in ("kill_majority", "kill_all"))
 # These strike while a transaction commits.
 COMMIT_FAULTS = ("kill_coordinator", "kill_leader", "kill_offsets", "isolate_coordinator")
 
 
 class Nemesis:
-    def __init__(self, cluster, network, traffic, rng):
+    def __init__(self, cluster, network, traffic, rng, spared=()):
         self.cluster, self.network, self.traffic, self.rng = cluster, network, traffic, rng
         self.nodes = list(cluster.brokers)
+        self.victims = cluster.others(*spared)
         # Damage can lie unnoticed for any time, so it must always be the same minority's.
         self.bad_disks = self._minority()
 
@@ -81,7 +83,7 @@ class Nemesis:
         return self._down(self._mid_commit(lambda commit: self.cluster.coordinator(commit.group)))
 
     def terminate(self):
-        node = self.rng.choice(self.nodes)
+        node = self.rng.choice(self.victims)
         status = self.cluster[node].stop()
         assert status == 0, f"broker {node} answered SIGTERM with status {status}"
         return self._down([node])
@@ -133,7 +135,7 @@ class Nemesis:
         return self._cutting(links + [link[::-1] for link in links])
 
     def _minority(self):
-        return sorted(self.rng.sample(self.nodes, len(self.nodes) // 2))
+        return sorted(self.rng.sample(self.victims, len(self.nodes) // 2))
 
     def _links_from(self, nodes):
         return list(itertools.product(nodes, self.cluster.others(*nodes)))

@@ -4,10 +4,10 @@ import contextlib
 import os
 
 
-def stored_bytes(broker):
+def stored_bytes(broker, within="."):
     """The disk space of the data directory, apart from Leat's journals, whose size is fixed."""
     total = 0
-    for directory, _, names in os.walk(broker.data_dir):
+    for directory, _, names in os.walk(broker.data_dir / within):
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 if not name.endswith(".journal"):
