@@ -98,6 +98,14 @@ def test_a_damaged_copy_of_a_checkpoint_is_reported_until_a_start_mends_it(new_l
     log("verify", leat)
 
 
+def test_no_start_is_said_to_mend_a_file_that_has_lost_both_copies(new_leat):
+    leat = filled(new_leat, SMALL)
+    leat.stop()
+    for path in leat.data_dir.glob("identity.?"):
+        path.unlink()
+    assert "from a backup" in log("verify", leat, status=1).stderr
+
+
 def flip_record(data_dir):
     flip_a_bit(data_dir, b"<6>")
     return 6, 6

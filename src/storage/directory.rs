@@ -115,13 +115,13 @@ impl DataDir {
         Ok(stores)
     }
 
-    /// What is wrong with either copy of each sealed file. A start mends one from the other.
-    pub async fn check_sealed_files(&self, disk: &dyn Disk) -> Result<Vec<StorageError>> {
+    /// For each sealed file, what is wrong with its two copies. A start mends one from the other.
+    pub async fn check_sealed_files(&self, disk: &dyn Disk) -> Result<Vec<Vec<StorageError>>> {
         let shard_dirs = self.shard_dirs(self.layout(disk).await?.unwrap_or_default());
         let checkpoints = shard_dirs.iter().map(|dir| CheckpointFile::stem(dir));
         let mut faults = Vec::new();
         for stem in checkpoints.chain([self.layout_stem(), self.identity_stem()]) {
-            faults.extend(sealed_file::faults(disk, &stem).await);
+            faults.push(sealed_file::faults(disk, &stem).await);
         }
         Ok(faults)
     }

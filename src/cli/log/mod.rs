@@ -11,7 +11,9 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::cluster::{COORDINATORS, FIRST_PARTITION_GROUP, METADATA_GROUP, SCHEMA_GROUP};
+use crate::cluster::{
+    COORDINATORS, FIRST_PARTITION_GROUP, METADATA_GROUP, SCHEMA_GROUP, TRANSACTION_COORDINATORS,
+};
 use crate::record::Offset;
 use crate::server::{Access, AtRest, at_rest};
 use crate::storage::{Diagnosis, Log, Loss, Origin, Store};
@@ -147,6 +149,9 @@ impl std::fmt::Display for Name {
             (.., log) if log == METADATA_GROUP.0 => formatter.write_str("(metadata)"),
             (.., log) if log == SCHEMA_GROUP.0 => formatter.write_str("(schemas)"),
             (.., log) if COORDINATORS.contains(&log) => write!(formatter, "(groups {log})"),
+            (.., log) if TRANSACTION_COORDINATORS.contains(&log) => {
+                write!(formatter, "(transactions {log})")
+            }
             (.., log) => write!(formatter, "(log {log})"),
         }
     }

@@ -22,13 +22,17 @@ impl Args {
     pub(super) async fn run(self, opened: AtRest) -> Result<()> {
         let (logs, mut findings, mut cures) = (self.logs.logs(&opened)?, Vec::new(), Vec::new());
         let bytes: u64 = logs.iter().map(|it| it.log.size_bytes()).sum();
-        for fault in opened.dir.check_sealed_files(&*opened.env.disk).await? {
-            cures.push("a start rewrites a file from its twin");
-            findings.push(Finding {
+        for faults in opened.dir.check_sealed_files(&*opened.env.disk).await? {
+            match faults.len() {
+                0 => {}
+                1 => cures.push("a start rewrites a file from its twin"),
+                _ => cures.push("a file whose twin is lost too has to come from a backup"),
+            }
+            findings.extend(faults.iter().map(|fault| Finding {
                 name: None,
                 lost: None,
                 cause: fault.to_string(),
-            });
+            }));
         }
         for stored in &logs {
             for loss in stored.diagnose().await?.losses {
