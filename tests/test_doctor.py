@@ -5,11 +5,13 @@ import subprocess
 import sys
 import tempfile
 
+import pytest
+
 from brokers import HOST, ROOT, free_port, leat_binary
 
 MACHINE_CHECKS = [
     *("kernel", "io_uring", "open files", "locked memory", "file system", "disk space"),
-    *("direct I/O", "sync latency", "CPU governor", "NUMA", "interrupts"),
+    *("direct I/O", "sync latency", "CPU governor", "NUMA", "interrupts", "settings"),
 ]
 
 
@@ -48,6 +50,25 @@ def test_every_fault_of_a_poor_machine_is_named_at_once(scratch):
     assert "LimitNOFILE" in warnings["open files"]
     assert "LimitMEMLOCK" in warnings["locked memory"]
     assert "XFS" in warnings["file system"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ('listen = "0.0.0.0:1"', "--allow-anonymous"),
+        ('admin-password-file = "/nowhere/password"', "/nowhere/password"),
+        ('tls-cert-file = "/nowhere/cert"\ntls-key-file = "/nowhere/cert"', "/nowhere/cert"),
+        ('peer-listen = "0.0.0.0:1"', "--cluster-secret-file"),
+        ('peer-listen = "127.0.0.1:1"\ncluster-secret-file = "/nowhere/secret"', "/nowhere/secret"),
+        ('shards = 2\nmemory = "40MiB"', "--memory 64MiB"),
+    ],
+)
+def test_settings_that_a_start_would_refuse_fail(scratch, lines, cause):
+    config = scratch / "leat.toml"
+    config.write_text(lines)
+    finding = doctor("--config", config, "--data-dir", scratch)[-1]
+    assert (finding["check"], finding["verdict"]) == ("settings", "fail")
+    assert cause in finding["found"]
 
 
 def test_every_address_of_a_cluster_is_tried_those_of_dead_brokers_too(cluster):

@@ -191,3 +191,18 @@ tests:
           - exp_labels: {job: leat, severity: warning, group: slow, topic: t}
             exp_annotations:
               summary: Group slow is over five minutes behind in t.
+
+  - name: a certificate with ten days left, and not one with thirty or a broker without TLS
+    interval: 1m
+    input_series:
+      - {series: 'leat_certificate_expiry_time_seconds{job="leat", instance="a"}', values: 864000x30}
+      - {series: 'leat_certificate_expiry_time_seconds{job="leat", instance="b"}', values: 2592000x30}
+      - {series: 'leat_certificate_expiry_time_seconds{job="leat", instance="c"}', values: Inf+0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: LeatCertificateExpiring}
+      - eval_time: 20m
+        alertname: LeatCertificateExpiring
+        exp_alerts:
+          - exp_labels: {job: leat, severity: warning, instance: a}
+            exp_annotations:
+              summary: The certificate of a expires within two weeks. Renew it.

@@ -97,3 +97,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} is over five minutes behind in {{ $labels.topic }}."
+
+      - alert: LeatCertificateExpiring
+        expr: leat_certificate_expiry_time_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within two weeks. Renew it."

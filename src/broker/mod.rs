@@ -60,6 +60,7 @@ use crate::cluster::{Catalog, Directory};
 pub use crate::partition::{ActiveProducer, Fetched, Found, Isolation, OffsetQuery, Tip};
 use crate::replication::Host;
 use crate::runtime::{Clock, Mailbox, Shard, ZeroCopy};
+use crate::security::Certificates;
 use crate::storage::{StorageError, Store};
 pub use crate::transactions::Enrolment;
 
@@ -89,7 +90,8 @@ pub struct Options {
     pub groups: crate::groups::Settings,
     /// `None` if clients do not log in.
     pub authentication: Option<Authentication>,
-    pub requires_tls: bool,
+    /// With them, clients must use TLS.
+    pub certificates: Option<Certificates>,
     /// Each shard's share of the memory budget.
     pub shard_memory_bytes: usize,
 }

@@ -214,7 +214,7 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
     let args = args.completed(given)?;
     let format = args.log_format;
     logging::start(args.log_level, format);
-    let outcome = serve(args);
+    let outcome = settings(args).and_then(|settings| Ok(server::run(settings)?));
     // Whatever reads the log would not understand the usual last line.
     if let (Err(cause), Format::Json) = (&outcome, format) {
         tracing::error!("{cause:#}");
@@ -223,8 +223,9 @@ pub fn run(args: Args, given: &clap::ArgMatches) -> anyhow::Result<()> {
     outcome
 }
 
-fn serve(args: Args) -> anyhow::Result<()> {
-    Ok(server::run(Settings {
+/// Reads the password and the TLS files that `args` name.
+pub(super) fn settings(args: Args) -> anyhow::Result<Settings> {
+    Ok(Settings {
         data_dir: std::path::absolute(args.data_dir)?,
         listen: args.listen,
         advertise: args.advertise,
@@ -248,7 +249,7 @@ fn serve(args: Args) -> anyhow::Result<()> {
         scrub_period: Some(args.scrub_period).filter(|period| !period.is_zero()),
         transaction_timeout_max: args.transaction_max_timeout,
         groups: args.groups.settings()?,
-    })?)
+    })
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, String> {

@@ -146,7 +146,10 @@ fn topic_configs(topic: &Topic, request: &DescribeConfigsRequest) -> Vec<Config>
 
 /// Leat's own settings under Kafka's names, and the topic defaults that tools look for.
 fn broker_configs(options: &Options, replication_factor: usize) -> Vec<Config> {
-    let protocol = match (options.authentication.is_some(), options.requires_tls) {
+    let protocol = match (
+        options.authentication.is_some(),
+        options.certificates.is_some(),
+    ) {
         (false, false) => "PLAINTEXT",
         (false, true) => "SSL",
         (true, false) => "SASL_PLAINTEXT",

@@ -80,6 +80,8 @@ metrics! {
 
     INFO: Gauge "leat_broker_info" [node, version]
         "Always 1";
+    CERTIFICATE_EXPIRY: Gauge "leat_certificate_expiry_time_seconds" []
+        "When the certificate in use expires, in seconds since 1970; infinite without TLS";
     READY: Gauge "leat_ready" []
         "1 while /readyz answers 200";
     BROKERS: Gauge "leat_brokers" [state]

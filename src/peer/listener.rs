@@ -31,16 +31,13 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// Whether [`Self::bind`] would accept these, were the port free.
+    pub fn check(address: SocketAddr, secret_file: Option<&Path>) -> Result<(), SetupError> {
+        secret_for(address, secret_file).map(drop)
+    }
+
     pub fn bind(address: SocketAddr, secret_file: Option<&Path>) -> Result<Self, SetupError> {
-        let secret = match secret_file {
-            Some(path) => Secret::read(path)?,
-            None if address.ip().to_canonical().is_loopback() => Secret::default(),
-            None => {
-                return Err(SetupError(format!(
-                    "anyone who can reach {address} could pose as a broker: give every broker the same --cluster-secret-file"
-                )));
-            }
-        };
+        let secret = secret_for(address, secret_file)?;
         Self::open(address, secret).map_err(|error| {
             SetupError(match error.kind() {
                 ErrorKind::AddrInUse => format!(
@@ -104,5 +101,15 @@ impl Listener {
         let started = thread.spawn(move || self.runtime.block_on(serve));
         started.expect("cannot start a thread");
         (Peers::new(registry), Events::new(news))
+    }
+}
+
+fn secret_for(address: SocketAddr, secret_file: Option<&Path>) -> Result<Secret, SetupError> {
+    match secret_file {
+        Some(path) => Secret::read(path),
+        None if address.ip().to_canonical().is_loopback() => Ok(Secret::default()),
+        None => Err(SetupError(format!(
+            "anyone who can reach {address} could pose as a broker: give every broker the same --cluster-secret-file"
+        ))),
     }
 }

@@ -68,6 +68,10 @@ impl Certificates {
         self.loaded().dialling
     }
 
+    pub fn expiry_unix_seconds(&self) -> i64 {
+        self.loaded().expiry.timestamp()
+    }
+
     fn loaded(&self) -> Loaded {
         self.0.read().expect("a panic ends the process").clone()
     }

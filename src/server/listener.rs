@@ -20,7 +20,13 @@ pub enum HttpListen {
     Off,
 }
 
-pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
+/// Whether the settings are safe and agree with each other. It claims no port.
+pub fn check_settings(settings: &Settings) -> Result<(), ServeError> {
+    check_exposure(settings)?;
+    check_peers(settings)
+}
+
+fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
     let http = match settings.http_listen {
         HttpListen::At(address) => Some(address),
         HttpListen::IfFree | HttpListen::Off => None,
@@ -43,22 +49,29 @@ pub fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
     cause.map_or(Ok(()), |cause| Err(ServeError::new(cause)))
 }
 
-pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, ServeError> {
+fn check_peers(settings: &Settings) -> Result<(), ServeError> {
     let secret_file = settings.cluster_secret_file.as_deref();
     match settings.peer_listen {
-        Some(address) => peer::Listener::bind(address, secret_file)
-            .map(|listener| Some(listener.with_tls(settings.certificates.clone())))
-            .map_err(ServeError::new),
+        Some(address) => peer::Listener::check(address, secret_file).map_err(ServeError::new),
         None if settings.seeds.is_empty()
             && secret_file.is_none()
             && settings.peer_advertise.is_none() =>
         {
-            Ok(None)
+            Ok(())
         }
         None => Err(ServeError::new(
             "--seeds, --peer-advertise and --cluster-secret-file are for a broker with peers: give --peer-listen too",
         )),
     }
+}
+
+pub fn bind_for_peers(settings: &Settings) -> Result<Option<peer::Listener>, ServeError> {
+    let Some(address) = settings.peer_listen else {
+        return Ok(None);
+    };
+    let listener = peer::Listener::bind(address, settings.cluster_secret_file.as_deref());
+    let listener = listener.map_err(ServeError::new)?;
+    Ok(Some(listener.with_tls(settings.certificates.clone())))
 }
 
 /// It listens at once, so that probes are answered while the broker recovers.

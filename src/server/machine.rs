@@ -28,17 +28,8 @@ impl Resources {
     pub fn survey(settings: &Settings) -> Result<Self, ServeError> {
         require_io_uring()?;
         let cores = choose_cores(settings.cores.as_deref(), settings.shards)?;
-        let memory_bytes = settings.memory_bytes.unwrap_or_else(|| {
-            (usable_memory_bytes() / 4).max(SHARD_MEMORY_BYTES_MIN * cores.len() as u64)
-        });
-        let shard_memory_bytes = memory_bytes / cores.len() as u64;
-        if shard_memory_bytes < SHARD_MEMORY_BYTES_MIN {
-            let (count, least_mib) = (cores.len(), SHARD_MEMORY_BYTES_MIN >> 20);
-            return Err(ServeError::new(format!(
-                "each shard needs {least_mib} MiB: give --memory {}MiB or more for {count}, or fewer --shards",
-                least_mib * count as u64
-            )));
-        }
+        let shard_memory_bytes = share_memory(settings.memory_bytes, cores.len())?;
+        let memory_bytes = shard_memory_bytes * cores.len() as u64;
         // Storage's descriptors are set aside, so that no crowd of clients can stop the log.
         let descriptors = raise_descriptor_limit();
         let shard_open_files = (descriptors / 4 / cores.len()).clamp(4, 16384);
@@ -93,6 +84,20 @@ pub fn choose_cores(
         .cycle()
         .take(shards.unwrap_or(cores.len()))
         .collect())
+}
+
+/// The bytes that each of `shard_count` shards gets.
+pub fn share_memory(chosen_bytes: Option<u64>, shard_count: usize) -> Result<u64, ServeError> {
+    let least_bytes = SHARD_MEMORY_BYTES_MIN * shard_count as u64;
+    let bytes = chosen_bytes.unwrap_or_else(|| (usable_memory_bytes() / 4).max(least_bytes));
+    if bytes < least_bytes {
+        return Err(ServeError::new(format!(
+            "each shard needs {} MiB: give --memory {}MiB or more for {shard_count}, or fewer --shards",
+            SHARD_MEMORY_BYTES_MIN >> 20,
+            least_bytes >> 20
+        )));
+    }
+    Ok(bytes / shard_count as u64)
 }
 
 /// The machine's memory, or the tightest limit of the control groups that this process is in.

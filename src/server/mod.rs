@@ -21,10 +21,10 @@ use self::accept::Entrance;
 pub use self::at_rest::{Access, AtRest, at_rest};
 pub use self::data_dir::does_direct_io;
 use self::door::Door;
-pub use self::listener::HttpListen;
 use self::listener::Listener;
+pub use self::listener::{HttpListen, check_settings};
 use self::machine::Resources;
-pub use self::machine::{choose_cores, require_io_uring};
+pub use self::machine::{choose_cores, require_io_uring, share_memory};
 use self::shards::Shards;
 use crate::broker::{Authentication, Options};
 use crate::http;
@@ -89,7 +89,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
             .try_for_each(|_| on_signal.send(Event::Signal))
     });
 
-    listener::check_exposure(&settings)?;
+    check_settings(&settings)?;
     let resources = Resources::survey(&settings)?;
     let lock = data_dir::claim(&settings.data_dir)?;
     let listener = Listener::bind(settings.listen, "--listen")?;
@@ -106,7 +106,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         let terms = http::Terms {
             connections_max: resources.http_connections_max,
             authentication: settings.authentication.clone(),
-            certificates: settings.certificates,
+            certificates: settings.certificates.clone(),
         };
         http::start(listener, http_shards.clone(), terms)
             .map_err(|error| ServeError::new(format!("cannot serve HTTP: {error}")))?;
@@ -139,7 +139,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         scrub_period: settings.scrub_period,
         groups: settings.groups,
         authentication: settings.authentication,
-        requires_tls: entrance.door.is_some(),
+        certificates: settings.certificates,
         shard_memory_bytes: resources.shard_memory_bytes,
     });
     let mut announce_http = || {

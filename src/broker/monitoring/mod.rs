@@ -85,6 +85,9 @@ impl Broker {
             [],
             self.monitoring.started_ms as f64 / 1e3,
         );
+        let certificates = self.options.certificates.as_ref();
+        let expiry = certificates.map_or(f64::INFINITY, |it| it.expiry_unix_seconds() as f64);
+        readings.add(names::CERTIFICATE_EXPIRY, [], expiry);
         if let Some(bytes) = resident_bytes() {
             readings.add(names::RESIDENT_BYTES, [], bytes);
         }

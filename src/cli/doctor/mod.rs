@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
@@ -18,7 +19,7 @@ use crate::server;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The broker's configuration file, for its data directory, cores and shards
+    /// The broker's configuration file, which is checked too
     #[arg(long, env = "LEAT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -141,6 +142,7 @@ fn check_machine(args: &Args) -> Result<Vec<Finding>> {
     let mut findings = vec![system::kernel(), system::io_uring()];
     findings.extend(system::limits());
     findings.extend(disk::check(dir));
+    let shard_count = cores.as_ref().map_or(1, Vec::len);
     match cores {
         Ok(cores) => findings.extend(placement::check(
             Path::new("/"),
@@ -149,7 +151,28 @@ fn check_machine(args: &Args) -> Result<Vec<Finding>> {
         )),
         Err(error) => findings.push(Finding::refusal("cores", &error)),
     }
+    findings.push(
+        check_settings(settings, shard_count).unwrap_or_else(|error| {
+            Finding::new("settings", format!("{error:#}"))
+                .fail_if(true, "the broker will not start until that is mended")
+        }),
+    );
     Ok(findings)
+}
+
+/// What a start would refuse, the files that the settings name included.
+fn check_settings(args: serve::Args, shard_count: usize) -> Result<Finding> {
+    let settings = serve::settings(args)?;
+    server::check_settings(&settings)?;
+    let share = ByteSize(server::share_memory(settings.memory_bytes, shard_count)?);
+    let state = |is_on| if is_on { "on" } else { "off" };
+    let found = format!(
+        "{} of {share}, logins {}, TLS {}",
+        counted(shard_count, "shard"),
+        state(settings.authentication.is_some()),
+        state(settings.certificates.is_some())
+    );
+    Ok(Finding::new("settings", found))
 }
 
 fn print(finding: &Finding) -> io::Result<()> {
