@@ -137,7 +137,7 @@ impl Broker {
         let (control, mut claims) = (self.control(), Vec::new());
         for (group, report) in news {
             if group == METADATA_GROUP && report.damaged.is_some() && !self.stopping.get() {
-                control.expel("the log of the topics is damaged: start the broker again, with --seeds if it has peers".into());
+                control.expel("the log of the topics is damaged: start the broker again, with --seeds if it has peers; if its directory is an old copy, start it with an empty one".into());
             }
             let (mut reports, claim) = (control.reports.borrow_mut(), report.claim.clone());
             let before = match report == Report::default() {
