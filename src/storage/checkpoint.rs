@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Result, StorageError};
 use super::journal::Mark;
+use super::listing::head_and_items;
 use super::space::despite_shortage;
 use super::state::LogState;
 use super::{GroupId, Log, Store, sealed_file};
@@ -66,15 +67,7 @@ impl CheckpointFile {
         let body = sealed_file::read(disk, &stem).await?;
         let body =
             body.ok_or_else(|| StorageError::damaged(&stem, 0, "both copies are missing"))?;
-        let (preamble, mut rest) =
-            postcard::take_from_bytes(&body).expect("a checksummed checkpoint");
-        let mut states = Vec::new();
-        while !rest.is_empty() {
-            let state;
-            (state, rest) = postcard::take_from_bytes(rest).expect("a checksummed checkpoint");
-            states.push(state);
-        }
-        Ok((preamble, states))
+        head_and_items(&body).map_err(|_| StorageError::senseless(&stem, 0))
     }
 }
 

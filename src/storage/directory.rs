@@ -135,8 +135,7 @@ impl DataDir {
     }
 
     async fn layout(&self, disk: &dyn Disk) -> Result<Option<Layout>> {
-        let body = sealed_file::read(disk, &self.layout_stem()).await?;
-        Ok(body.map(|body| postcard::from_bytes(&body).expect("a checksummed layout")))
+        sealed_file::read_value(disk, &self.layout_stem()).await
     }
 
     fn check_unused(&self, disk: &dyn Disk, stem: &Path) -> Result<Layout> {

@@ -111,6 +111,12 @@ impl Entry {
         self.offset + self.header().map_or(0, Header::offset_count)
     }
 
+    pub(super) fn has_end_offset(&self) -> bool {
+        let end = |header: Header| self.offset.0.checked_add(header.offset_count());
+        self.batch()
+            .is_none_or(|batch| Header::parse(batch).and_then(end).is_some())
+    }
+
     pub fn leader_epoch(&self) -> LeaderEpoch {
         LeaderEpoch(i32::try_from(self.term).expect("a term that fits a leader epoch"))
     }

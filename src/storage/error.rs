@@ -37,6 +37,15 @@ impl StorageError {
         }
     }
 
+    /// For bytes that are as they were written: the fault is the writer's, and not the disk's.
+    pub(super) fn senseless(path: &Path, position: u64) -> Self {
+        Self::damaged(
+            path,
+            position,
+            "its checksum is right, but its contents cannot be read",
+        )
+    }
+
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Self::Io { source, .. } => Some(source.kind()),

@@ -26,6 +26,20 @@ pub struct Page {
     pub length: u32,
 }
 
+impl Page {
+    /// The points in the page's `body`, if they are in order and belong to it.
+    pub fn points(&self, body: &[u8]) -> Option<Vec<Point>> {
+        let points: Vec<Point> = postcard::from_bytes(body).ok()?;
+        let precedes = |left: &Point, right: &Point| {
+            left.position < right.position
+                && left.offset <= right.offset
+                && left.timestamp_before <= right.timestamp_before
+        };
+        let belong = *points.first()? == self.first && points.last()?.position < self.position;
+        (belong && points.is_sorted_by(precedes)).then_some(points)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Key {
     Offset(Offset),

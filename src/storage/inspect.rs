@@ -106,7 +106,9 @@ impl Inspection<'_> {
         if bytes.len() < RUN_HEADER_BYTES {
             return Err(self.damage_here("the file ends too soon"));
         }
-        let Some(header) = RunHeader::decode(self.place(0), &bytes) else {
+        let fits =
+            |it: &RunHeader| self.position + u64::from(it.stride_bytes) <= self.segment.bytes;
+        let Some(header) = RunHeader::decode(self.place(0), &bytes).filter(fits) else {
             self.note(self.damage_here("a run's header is wrong"));
             // A header's checksum is seeded with its place, so nothing else passes for one.
             let places = bytes.len() - RUN_HEADER_BYTES + 1;
@@ -137,9 +139,9 @@ impl Inspection<'_> {
         let end = self.segment.end;
         for (header, batch) in record::batches(body).take_while(|it| it.0.base_offset() < end) {
             self.end_damage_at(header.base_offset());
-            if record::crc_matches(batch) {
+            if let Some(end) = run::end_of_batch(batch, Offset(0)) {
                 self.found.push_back(Piece::Sound(body.slice_ref(batch)));
-                self.offset = header.end_offset();
+                self.offset = end;
             } else {
                 self.note(self.damage_here("a batch's checksum is wrong"));
             }

@@ -31,6 +31,14 @@ pub struct Span {
 }
 
 impl Span {
+    fn place(&self, log: &Log) -> Place {
+        Place {
+            group: log.group,
+            segment: self.segment,
+            position: self.positions.start,
+        }
+    }
+
     /// The whole blocks around `positions`, and how far into them those start.
     pub fn blocks(positions: &Range<u64>) -> (usize, Range<u64>) {
         let (block, lead) = (BLOCK_BYTES as u64, positions.start % BLOCK_BYTES as u64);
@@ -67,7 +75,13 @@ impl Store {
         let runs = async {
             let mut span = self.locate(log, &segment, Key::Offset(offset)).await?;
             span.offsets.start = span.offsets.start.min(offset);
-            self.read_span(log, span).await
+            let place = span.place(log);
+            let runs = self.read_span(log, span).await?;
+            // Otherwise the reader would ask for the same runs for ever.
+            match runs.last().is_some_and(|last| last.end > offset) {
+                true => Ok(runs),
+                false => Err(self.damage(place, "the runs end sooner than the index says")),
+            }
         };
         let runs = self
             .unless_outdated(log, &segment, generation, runs.await)?
@@ -141,17 +155,14 @@ impl Store {
 
     /// The runs in `bytes`, which were read from `span`.
     pub(super) fn check_runs(&self, log: &Log, span: Span, mut bytes: Bytes) -> Result<Vec<Run>> {
-        let mut place = Place {
-            group: log.group,
-            segment: span.segment,
-            position: span.positions.start,
-        };
+        let mut place = span.place(log);
         let (mut runs, mut start) = (Vec::new(), span.offsets.start);
         while place.position < span.positions.end && start < span.offsets.end {
             let header = RunHeader::decode(place, &bytes)
+                .filter(|header| header.kind == Kind::Batches)
                 .ok_or_else(|| self.damage(place, "a run's header is wrong"))?;
             let mut batches = header
-                .verified_body(&bytes)
+                .verified_body(&bytes, start)
                 .ok_or_else(|| self.damage(place, "a batch's checksum is wrong"))?;
             let end = header.end_offset.min(span.offsets.end);
             if end < header.end_offset {
@@ -198,11 +209,10 @@ impl Store {
                 page.position..page.position + u64::from(page.length),
             )
             .await?;
-        let body = RunHeader::decode(place, &bytes).and_then(|header| header.verified_body(&bytes));
-        let points: Rc<[Point]> = match body {
-            Some(body) => postcard::from_bytes::<Vec<Point>>(&body)
-                .expect("a checksummed page")
-                .into(),
+        let header = RunHeader::decode(place, &bytes);
+        let body = header.and_then(|header| header.verified_body(&bytes, page.first.offset));
+        let points: Rc<[Point]> = match body.and_then(|body| page.points(&body)) {
+            Some(points) => points.into(),
             None => {
                 tracing::warn!(
                     "{}; rebuilding it",

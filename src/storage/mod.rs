@@ -20,6 +20,7 @@ mod index;
 mod inspect;
 mod journal;
 mod limits;
+mod listing;
 mod load;
 mod log;
 mod place;

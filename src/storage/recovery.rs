@@ -183,14 +183,12 @@ impl Replay {
             return;
         }
         if version > state.version + 1 {
-            return self.condemn(
-                group,
-                &StorageError::damaged(
-                    shard_dir,
-                    0,
-                    "the journal lacks some of this log's changes",
-                ),
-            );
+            let cause = "the journal lacks some of this log's changes";
+            return self.condemn(group, &StorageError::damaged(shard_dir, 0, cause));
+        }
+        if !state.can_apply(&change) {
+            let cause = "the journal has a change that does not fit this log";
+            return self.condemn(group, &StorageError::damaged(shard_dir, 0, cause));
         }
         state.version = version;
         // The sweep removes the files of segments that this drops.

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use super::GroupId;
-use crate::record::{self, Offset};
+use crate::record::{self, Header, Offset};
 
 pub const RUN_HEADER_BYTES: usize = 44;
 const CHECKED_BYTES: usize = RUN_HEADER_BYTES - 8;
@@ -68,7 +68,7 @@ impl RunHeader {
             return None;
         }
         let kind = fields.get_u32_le();
-        Some(Self {
+        let header = Self {
             kind: [Kind::Batches, Kind::IndexPage]
                 .into_iter()
                 .find(|it| *it as u32 == kind)?,
@@ -77,17 +77,38 @@ impl RunHeader {
             end_offset: Offset(fields.get_i64_le()),
             max_timestamp: fields.get_i64_le(),
             body_checksum: fields.get_u64_le(),
-        })
+        };
+        // Whoever walks from run to run must get on.
+        let length = RUN_HEADER_BYTES + header.body_bytes as usize;
+        (length <= header.stride_bytes as usize).then_some(header)
     }
 
     /// The body of the run that `bytes` starts with, if every byte of it is as written.
-    pub fn verified_body(&self, bytes: &Bytes) -> Option<Bytes> {
+    /// Its batches, if it has any, lie in order between `start` and its end.
+    pub fn verified_body(&self, bytes: &Bytes, start: Offset) -> Option<Bytes> {
         let body = bytes.get(RUN_HEADER_BYTES..RUN_HEADER_BYTES + self.body_bytes as usize)?;
         let intact = body_checksum(self.kind, body) == self.body_checksum
-            && (self.kind != Kind::Batches
-                || record::batches(body).all(|(_, batch)| record::crc_matches(batch)));
+            && (self.kind != Kind::Batches || end_of_batches(body, start) == Some(self.end_offset));
         intact.then(|| bytes.slice_ref(body))
     }
+}
+
+/// `None` unless `body` is one or more sound batches, in order from `start` on.
+fn end_of_batches(body: &[u8], start: Offset) -> Option<Offset> {
+    let (mut end, mut sound_bytes) = (start, 0);
+    for (_, batch) in record::batches(body) {
+        end = end_of_batch(batch, end)?;
+        sound_bytes += batch.len();
+    }
+    (sound_bytes == body.len() && sound_bytes > 0).then_some(end)
+}
+
+/// `None` unless `batch` is sound, and begins no earlier than `start`.
+pub fn end_of_batch(batch: &[u8], start: Offset) -> Option<Offset> {
+    let header = Header::parse(batch)?;
+    let (base, count) = (header.base_offset(), header.offset_count());
+    let is_sound = base >= start && count > 0 && record::crc_matches(batch);
+    base.0.checked_add(count).filter(|_| is_sound).map(Offset)
 }
 
 /// For batches this reads only their prefixes, since each holds a CRC of the rest.

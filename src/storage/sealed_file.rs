@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::error::{Attempt, Result, StorageError};
@@ -88,6 +89,13 @@ pub async fn read(disk: &dyn Disk, stem: &Path) -> Result<Option<Bytes>> {
         Err(error) if !error.is_disk_full() && !is_read_only(&error) => Err(error),
         _ => Ok(Some(body(&contents))),
     }
+}
+
+/// Like [`read`], for a file whose body is one value.
+pub async fn read_value<T: DeserializeOwned>(disk: &dyn Disk, stem: &Path) -> Result<Option<T>> {
+    let decode = |body: Bytes| postcard::from_bytes(&body);
+    let value = read(disk, stem).await?.map(decode).transpose();
+    value.map_err(|_| StorageError::senseless(stem, 0))
 }
 
 pub async fn faults(disk: &dyn Disk, stem: &Path) -> Vec<StorageError> {

@@ -120,6 +120,42 @@ impl LogState {
         self.offset_before(self.placed_index.max(self.base.index) + 1)
     }
 
+    /// What [`Self::apply`] takes for granted. A change that was read from the disk has to show it.
+    pub(super) fn can_apply(&self, change: &Change) -> bool {
+        let have_successors = |segments: &[Segment]| segments.iter().all(|it| it.id < u32::MAX);
+        match change {
+            Change::Create(..) | Change::Delete | Change::Expire { .. } => true,
+            Change::Append {
+                first_index,
+                entries,
+                ..
+            } => {
+                let replaceable = self.base.index.max(self.vote.commit_index);
+                let follows = *first_index == self.last_index() + 1;
+                let replaces = *first_index > replaceable && *first_index <= self.last_index();
+                (follows || replaces) && entries.iter().all(Entry::has_end_offset)
+            }
+            Change::Place { chunk, .. } => {
+                let continued = self.segments.last().filter(|it| it.id == chunk.segment);
+                chunk.segment < u32::MAX
+                    && chunk.positions.start == continued.map_or(0, |it| it.bytes)
+            }
+            Change::Install {
+                snapshot, segments, ..
+            } => snapshot.last.index <= u64::MAX / 2 && have_successors(segments),
+            Change::Compact {
+                replaced,
+                end,
+                segments,
+                ..
+            } => {
+                let count = self.segments.partition_point(|segment| segment.end <= *end);
+                let ids = Segment::ids(&self.segments[..count]);
+                !ids.is_empty() && ids.ends_with(replaced) && have_successors(segments)
+            }
+        }
+    }
+
     /// Returns the segments that the log no longer refers to.
     pub(super) fn apply(&mut self, change: Change) -> Vec<Segment> {
         match change {

@@ -13,10 +13,8 @@ impl Broker {
     /// Reads the identity, or makes one for a directory that has no logs.
     pub(super) async fn load_identity(&self) -> Result<Identity, String> {
         let (node_id, dir) = (self.options.node_id, self.options.data_dir.display());
-        let stored = sealed_file::read(&*self.runtime.env.disk, &self.identity_stem()).await;
-        let stored = stored
-            .map_err(|error| error.to_string())?
-            .map(|body| postcard::from_bytes::<Identity>(&body).expect("a checksummed identity"));
+        let stored = sealed_file::read_value(&*self.runtime.env.disk, &self.identity_stem()).await;
+        let stored: Option<Identity> = stored.map_err(|error| error.to_string())?;
         let files = self.store().groups_with_files();
         let has_logs = self.store().log(METADATA_GROUP).is_some()
             || !files.map_err(|error| error.to_string())?.is_empty();

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::{Mark, Sequence};
 use crate::runtime::{AlignedBuf, BLOCK_BYTES};
 use crate::storage::GroupId;
+use crate::storage::listing::head_and_items;
 use crate::storage::state::Change;
 
 /// A checksum of the rest, the file's tag, the sequence number and the length.
@@ -93,8 +94,9 @@ impl Commit {
         after_checksum.is_some_and(|bytes| bytes.starts_with(&tag.to_le_bytes()))
     }
 
-    /// The whole commit at `position` in `file`, if there is one.
-    pub fn decode(tag: u64, file: &[u8], position: u64) -> Option<Self> {
+    /// The whole commit at `position` in `file`, if there is one. An error means that it is as
+    /// it was written and yet makes no sense, which must not pass for a torn write.
+    pub fn decode(tag: u64, file: &[u8], position: u64) -> Option<postcard::Result<Self>> {
         let bytes = file.get(position as usize..)?;
         let mut header = bytes.get(..HEADER_BYTES)?;
         let (checksum, found_tag) = (header.get_u64_le(), header.get_u64_le());
@@ -103,20 +105,12 @@ impl Commit {
         {
             return None;
         }
-        let (previous, mut rest) = postcard::take_from_bytes(bytes.get(HEADER_BYTES..length)?)
-            .expect("a checksummed commit");
-        let mut records = Vec::new();
-        while !rest.is_empty() {
-            let record;
-            (record, rest) = postcard::take_from_bytes(rest).expect("a checksummed commit");
-            records.push(record);
-        }
-        let padded_bytes = length.next_multiple_of(BLOCK_BYTES) as u64;
-        Some(Self {
+        let body = head_and_items(bytes.get(HEADER_BYTES..length)?);
+        Some(body.map(|(previous, records)| Self {
             sequence,
-            padded_bytes,
+            padded_bytes: length.next_multiple_of(BLOCK_BYTES) as u64,
             previous,
             records,
-        })
+        }))
     }
 }

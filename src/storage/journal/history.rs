@@ -32,7 +32,9 @@ pub async fn history(
         let contents = JournalFile::read(disk, dir, number).await?;
         let tag = file_tag(preamble.secret, number);
         let positions = (0..contents.len() as u64).step_by(BLOCK_BYTES);
-        for commit in positions.filter_map(|position| Commit::decode(tag, &contents, position)) {
+        for commit in
+            positions.filter_map(|position| Commit::decode(tag, &contents, position)?.ok())
+        {
             let named = commit.previous.iter().filter(|it| it.0 == group);
             history.last_version = named.map(|it| it.1).fold(history.last_version, u64::max);
             let records = commit.records.into_iter().filter(|it| it.0 == group);

@@ -106,12 +106,17 @@ impl<'a> Scanner<'a> {
     /// Also notes the file and position of the first unreadable commit that it recognises.
     async fn search(&mut self, remnant: &mut Option<(u64, u64)>) -> Result<Option<(Mark, Commit)>> {
         let (mut file, mut start, wanted) = (self.end.file, self.end.position, self.end.next);
+        let dir = self.dir;
         while self.numbers.contains(&file) {
             let tag = file_tag(self.secret, file);
             let contents = self.load(file).await?;
             for position in (start..contents.len() as u64).step_by(BLOCK_BYTES) {
-                if let Some(commit) =
-                    Commit::decode(tag, contents, position).filter(|it| it.sequence >= wanted)
+                let commit = Commit::decode(tag, contents, position).transpose();
+                let senseless =
+                    |_| StorageError::senseless(&JournalFile::path(dir, file), position);
+                if let Some(commit) = commit
+                    .map_err(senseless)?
+                    .filter(|it| it.sequence >= wanted)
                 {
                     return Ok(Some((
                         Mark {

@@ -57,9 +57,8 @@ impl Store {
                     fill_entries(&mut state, through_index + 1, chunk.end);
                     diagnosis.unsound.extend(fill_chunks(&mut state, chunk));
                 }
-                Change::Compact { replaced, end, .. } if !can_compact(&state, replaced, *end) => {
-                    continue;
-                }
+                // An earlier pass was lost, whose segments this one replaces.
+                Change::Compact { .. } if !state.can_apply(&change) => continue,
                 _ => {}
             }
             state.apply(change);
@@ -137,11 +136,4 @@ fn fill_chunks(state: &mut LogState, next: &Chunk) -> Option<u32> {
         false => u64::from(u32::MAX) << 16,
     };
     Some(last.id)
-}
-
-/// Not if an earlier pass was lost, whose segments this one replaces.
-fn can_compact(state: &LogState, replaced: &[u32], end: Offset) -> bool {
-    let below = state.segments.iter().take_while(|it| it.end <= end);
-    let ids: Vec<_> = below.map(|it| it.id).collect();
-    !ids.is_empty() && ids.ends_with(replaced)
 }
