@@ -11,6 +11,9 @@ pub mod client;
 #[cfg(feature = "server")]
 pub mod cluster;
 pub mod error;
+#[cfg(all(any(test, feature = "fuzz"), feature = "server"))]
+#[doc(hidden)]
+pub mod fuzz;
 #[cfg(feature = "server")]
 pub mod groups;
 #[cfg(feature = "server")]
@@ -40,7 +43,7 @@ pub mod schema;
 pub mod security;
 #[cfg(feature = "server")]
 pub mod server;
-#[cfg(all(test, feature = "server"))]
+#[cfg(all(any(test, feature = "fuzz"), feature = "server"))]
 mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;

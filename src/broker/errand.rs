@@ -27,6 +27,10 @@ macro_rules! errands {
             $($variant($errand),)*
         }
 
+        #[cfg(any(test, feature = "fuzz"))]
+        pub(crate) const ERRAND_OUTPUT_PARSERS: &[crate::fuzz::Parser] =
+            &[$(crate::fuzz::serialized::<<$errand as Errand>::Output>(),)*];
+
         $(impl From<$errand> for AnyErrand {
             fn from(errand: $errand) -> Self {
                 Self::$variant(errand)

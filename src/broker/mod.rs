@@ -54,6 +54,8 @@ pub use schemas::{SchemaAccess, SchemaCache};
 pub use throttle::{Ledger, Throttle};
 pub use users::accept_credential;
 pub use vigil::Vigil;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use {control::TALK_PARSERS, errand::ERRAND_OUTPUT_PARSERS};
 
 pub use crate::access::{Caller, Operation, Resource};
 use crate::cluster::{Catalog, Directory};

@@ -10,6 +10,8 @@
 
 mod accept;
 mod dial;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod handle;
 mod handshake;
 mod lane;

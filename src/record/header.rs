@@ -186,7 +186,7 @@ pub fn crc_matches(batch: &[u8]) -> bool {
 }
 
 /// Brings the checksum up to date after a change to the bytes that it covers.
-pub(super) fn seal(batch: &mut [u8]) {
+pub fn seal(batch: &mut [u8]) {
     set(batch, at::CRC, crc(batch));
 }
 

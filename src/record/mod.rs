@@ -25,6 +25,8 @@ pub use aborted::{AbortFilter, Aborted, Isolation, empty_aborted};
 pub use builder::{BatchBuilder, Sequence, resequence};
 pub use check::{Rules, check};
 pub use compression::{Compression, INFLATED_BYTES_MAX};
+#[cfg(all(any(test, feature = "fuzz"), feature = "server"))]
+pub(crate) use header::seal;
 pub use header::{HEADER_BYTES, Header, batches, crc_matches, stamp};
 pub use ids::{LeaderEpoch, Offset};
 pub use layout::{put_varint, take_varint};

@@ -6,6 +6,8 @@
 //! are handed to it. `docs/replication.md` gives the reasoning.
 
 mod election;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod host;
 mod leader;
 mod member;

@@ -12,7 +12,7 @@ use crate::storage::{
 };
 
 /// So small that a few dozen batches reach every mechanism.
-const LIMITS: Limits = Limits {
+pub const LIMITS: Limits = Limits {
     journal_bytes: 96 << 10,
     journal_file_bytes: 16 << 10,
     commit_bytes: 4 << 10,
@@ -53,6 +53,16 @@ impl Node {
         self.process.borrow().clone()
     }
 
+    /// What storage sees of the world, in the current process.
+    pub fn env(&self) -> Env {
+        let process = self.process();
+        Env {
+            disk: self.disk.clone(),
+            clock: self.world.clock.clone(),
+            spawner: Rc::new(move |task| process.spawn(task)),
+        }
+    }
+
     /// Like `kill -9`: writes in flight stay visible, without being durable.
     pub fn kill(&self) {
         self.world.reach("a process was killed");
@@ -69,12 +79,7 @@ impl Node {
     /// which then ends if a journal fails.
     pub async fn boot(&self, shard_count: usize) -> Result<Shards, StorageError> {
         let (process, dir) = (self.process(), DataDir::new(Path::new("/")));
-        let spawner = process.clone();
-        let env = Env {
-            disk: self.disk.clone(),
-            clock: self.world.clock.clone(),
-            spawner: Rc::new(move |task| spawner.spawn(task)),
-        };
+        let env = self.env();
         let limits = Limits {
             shard_count,
             ..LIMITS

@@ -15,6 +15,8 @@ mod draft;
 mod entry;
 mod error;
 mod files;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod hold;
 mod index;
 mod inspect;

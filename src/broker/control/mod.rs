@@ -19,6 +19,8 @@ use rustc_hash::FxHashMap;
 
 use self::metadata::CatalogMachine;
 pub use self::metadata::stored_catalog;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use self::talk::TALK_PARSERS;
 use self::talk::Talk;
 use super::Broker;
 use super::replicas::Report;

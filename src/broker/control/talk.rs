@@ -26,6 +26,16 @@ impl Protocol for Talk {
     type Reply = Reply;
 }
 
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) const TALK_PARSERS: &[crate::fuzz::Parser] = &[
+    crate::fuzz::serialized::<<Talk as Protocol>::Notice>(),
+    crate::fuzz::serialized::<Request>(),
+    crate::fuzz::serialized::<Reply>(),
+    // These lie too deep in a request for its seeds to find them all.
+    crate::fuzz::serialized::<Command>(),
+    crate::fuzz::serialized::<AnyErrand>(),
+];
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     /// The handshake gives the answer: who is there.

@@ -46,6 +46,14 @@ pub struct File {
 }
 
 impl File {
+    pub fn durable(bytes: Vec<u8>) -> Self {
+        Self {
+            durable_length: bytes.len(),
+            bytes,
+            ..Self::default()
+        }
+    }
+
     pub fn extend_to(&mut self, length: usize) {
         let zeros = vec![0; length.saturating_sub(self.bytes.len())];
         self.bytes.extend_from_slice(&zeros);

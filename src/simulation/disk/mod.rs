@@ -13,6 +13,7 @@ use std::rc::{Rc, Weak};
 
 pub use file::Label;
 
+use self::file::File;
 use self::tree::{Inode, SharedFile, View};
 use super::World;
 use crate::runtime::Condition;
@@ -113,6 +114,22 @@ impl SimulatedDisk {
 
     pub fn contents(&self, path: &Path) -> Vec<u8> {
         self.file(path).borrow().bytes.clone()
+    }
+
+    /// Makes a durable file, and the directories above it.
+    pub fn put(&self, path: &Path, contents: Vec<u8>) {
+        let file = Inode::File(Rc::new(RefCell::new(File::durable(contents))));
+        let (mut inode, mut names) = (self.root.clone(), path.iter().skip(1).peekable());
+        while let Some(name) = names.next() {
+            let (directory, name) = (inode.directory().unwrap(), name.to_str().unwrap());
+            let mut directory = directory.borrow_mut();
+            inode = match names.peek() {
+                Some(_) => (directory.get(name)).unwrap_or(Inode::Directory(Rc::default())),
+                None => file.clone(),
+            };
+            directory.change(vec![(name.into(), Some(inode.clone()))]);
+            directory.sync(|_| true);
+        }
     }
 
     /// The file and position of each durable copy of `label`.

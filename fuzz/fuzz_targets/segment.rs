@@ -1,0 +1,3 @@
+#![no_main]
+
+leat_fuzz::program!(leat::fuzz::SEGMENT);
