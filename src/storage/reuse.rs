@@ -77,6 +77,8 @@ impl Store {
         }
         // A read that was under way may have opened it again.
         self.files.close(log.group, spare);
+        // A try that found the disk full has left a file open, which has just lost this name.
+        self.files.close(log.group, segment);
         let (store, log) = (self.clone(), log.clone());
         self.env.spawn(async move {
             store.await_life(|| store.has(&log)).await;

@@ -9,4 +9,5 @@ mod groups;
 mod lone;
 mod memory;
 mod replication;
+mod reuse;
 mod transactions;
