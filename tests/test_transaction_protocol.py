@@ -106,7 +106,10 @@ def test_only_the_outcome_that_a_transaction_had_may_be_asked_for_again(producer
         assert producer.send(topic, b"value") == OK
         repeater = producer.twin()
         assert getattr(producer, outcome)() == OK
-        assert getattr(repeater, other)() == Error.INVALID_TXN_STATE
+        # To the coordinator, that looks like the commit of a transaction that has timed out.
+        seems_late = (producer.protocol, other) == ("new", "commit")
+        refusal = Error.PRODUCER_FENCED if seems_late else Error.INVALID_TXN_STATE
+        assert getattr(repeater, other)() == refusal
         assert getattr(repeater, outcome)() == OK
         assert repeater.epoch == producer.epoch
 
@@ -175,7 +178,7 @@ def test_a_transaction_that_times_out_is_aborted_and_its_producer_recovers(
     # On a slow machine the time may be up before either of these.
     assert {producer.send(topic, b"slow"), producer.send_offset(group, topic, 1)} <= {OK, *FENCED}
     producer.await_state("CompleteAbort")
-    assert producer.commit() in (Error.PRODUCER_FENCED, Error.INVALID_TXN_STATE)
+    assert producer.commit() == Error.PRODUCER_FENCED
     assert brokers.stable_offset(group, topic) == -1
     assert (producer.init(), producer.send(topic, b"prompt"), producer.commit()) == (OK,) * 3
     assert brokers.read_committed(topic) == [b"prompt"]

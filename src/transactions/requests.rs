@@ -30,6 +30,11 @@ impl Coordinator {
                 if entry.idle_since_ms().is_none() {
                     if entry.ending.is_none() {
                         self.decide(id, false, true);
+                        // A displaced holder that learnt the new epoch would begin again, and
+                        // could keep its successor waiting for ever.
+                        let mut entry = self.store.entries[id].clone();
+                        entry.previous = caller;
+                        self.put(id, entry);
                     }
                     return Err(Halt::AwaitsMarkers);
                 }
@@ -89,6 +94,9 @@ impl Coordinator {
                 return Err(Halt::AwaitsMarkers);
             }
             self.decide(id, end.is_commit, end.bumps_epoch);
+        } else if is_repeat && end.is_commit && entry.was_commit == Some(false) {
+            // It has timed out. Kafka Streams recovers from this code, and dies of the next.
+            return Err(ErrorCode::ProducerFenced.into());
         } else if is_repeat || !end.bumps_epoch {
             if entry.was_commit != Some(end.is_commit) {
                 return Err(ErrorCode::InvalidTxnState.into());

@@ -133,9 +133,10 @@ async fn initialize(
 
 fn check(code: i16, coordinator: &Coordinator) -> Result<()> {
     explain(code, None, coordinator).map_err(|error| match error.code() {
-        Some(code @ ErrorCode::ProducerFenced) => {
-            Error::refused(code, format!("another producer has taken {coordinator}"))
-        }
+        Some(code @ ErrorCode::ProducerFenced) => Error::refused(
+            code,
+            format!("the transaction has timed out, or another producer has taken {coordinator}"),
+        ),
         Some(code @ ErrorCode::InvalidTransactionTimeout) => Error::refused(
             code,
             "the broker does not allow so long a timeout for a transaction: shorten it".into(),
