@@ -177,7 +177,10 @@ impl Broker {
                 watch.bell.signal.raise();
                 continue;
             };
-            if is_idle {
+            // Or the aborts that this reader had to wait for may have been found.
+            if fetched.readable_end < fetched.last_stable && partition.knows_aborts() {
+                watch.bell.signal.raise();
+            } else if is_idle {
                 watch.bell.rest(slot);
             }
             partition.watch(fetched.high_watermark, &watch.bell, slot);

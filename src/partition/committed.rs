@@ -136,9 +136,13 @@ impl Partition {
         (state.recovered, state.restore_count) = (None, state.restore_count + 1);
     }
 
+    pub fn knows_aborts(&self) -> bool {
+        self.replica.gap().is_none()
+    }
+
     /// Whether [`Self::recover_aborts`] has anything to do.
     pub fn lacks_aborts(&self) -> bool {
-        self.replica.gap().is_some() && !self.replica.log.needs_repair()
+        !self.knows_aborts() && !self.replica.log.needs_repair()
     }
 
     /// Reads the gap, to find its aborts.
