@@ -43,7 +43,7 @@ pub(super) struct Conclude {
 impl Broker {
     /// Asks the coordinator, wherever it is, whether `partitions` may take the open transaction's
     /// writes. It answers once the last transaction's markers are durable. `InvalidProducerEpoch`,
-    /// `InvalidProducerIdMapping` and `TransactionAbortable` are final.
+    /// `InvalidProducerIdMapping` and `TransactionAbortable` are final. Yields the coordinator's epoch.
     pub async fn enrol(
         self: &Rc<Self>,
         id: TransactionalId,
@@ -51,13 +51,13 @@ impl Broker {
         epoch: i16,
         partitions: Vec<GroupId>,
         enrolment: Enrolment,
-    ) -> Result<(), Refusal> {
+    ) -> Result<i32, Refusal> {
         let producer = Producer {
             id: producer_id,
             epoch,
         };
         let enrol = Enrol::new(id, producer, partitions, enrolment);
-        enrol.send(self).await.map(drop)
+        Ok(enrol.send(self).await?.1.epoch())
     }
 
     pub(super) fn open_transaction_log(

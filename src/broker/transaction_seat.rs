@@ -53,7 +53,7 @@ pub fn marker_for(verdict: Verdict, authority: Authority) -> Marker {
         producer_id: verdict.producer.id,
         epoch: verdict.producer.epoch,
         is_commit: verdict.is_commit,
-        coordinator_epoch: authority.term as i32,
+        coordinator_epoch: authority.epoch(),
         bumps_epoch: verdict.bumps_epoch,
         serial: verdict.serial,
     }

@@ -22,6 +22,13 @@ pub struct Authority {
     pub term: u64,
 }
 
+impl Authority {
+    /// The term, as markers carry it.
+    pub fn epoch(self) -> i32 {
+        self.term as i32
+    }
+}
+
 /// Part of the disk format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Staged {

@@ -4,6 +4,7 @@
 //! marker. And the coordinator's word can go stale on its way here: if the transaction's marker
 //! overtakes it, the batch would hang, or join the next transaction. So a gate is set up before
 //! the coordinator is asked, and its answer counts only if no such marker has passed the gate.
+//! Nor does the word of a deposed coordinator count, once its successor has written a marker.
 
 use std::collections::hash_map::Entry;
 
@@ -75,17 +76,23 @@ impl Partition {
         is_first
     }
 
-    /// Resumes the batches that have been held, in order.
-    pub fn release(&self, producer_id: i64, epoch: i16, verdict: Result<(), Refusal>) {
+    /// Resumes the batches that have been held, in order. A good `verdict` has the epoch of the
+    /// coordinator that gave it.
+    pub fn release(&self, producer_id: i64, epoch: i16, verdict: Result<i32, Refusal>) {
         let gate = self.gates.borrow_mut().0.remove(&(producer_id, epoch));
         let gate = gate.expect("one release for each gate");
-        let verdict = verdict.and_then(|()| {
+        let verdict = verdict.and_then(|coordinator_epoch| {
+            let transactor =
+                (self.proposed()?).transactor(&self.replica.machine.borrow().applied, producer_id);
             if gate.term != self.replica.leading_term() {
                 let cause = "the leader changed while the transaction was being verified";
                 Err(Refusal::new(ErrorCode::NotLeaderOrFollower, cause))
             } else if gate.has_ended {
                 let cause = "the transaction ended before this batch could join it";
                 Err(Refusal::new(ErrorCode::InvalidTxnState, cause))
+            } else if coordinator_epoch < transactor.coordinator_epoch {
+                let cause = "the coordinator that verified the transaction has been replaced";
+                Err(Refusal::new(ErrorCode::NotEnoughReplicas, cause))
             } else {
                 Ok(())
             }

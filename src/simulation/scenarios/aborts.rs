@@ -17,6 +17,7 @@ use crate::storage::{Compaction, GroupId, Retention};
 
 const GROUP: GroupId = GroupId(1024);
 const PRODUCERS: i64 = 3;
+const COORDINATOR_EPOCH: i32 = 2;
 
 #[derive(Clone, Copy)]
 enum Written {
@@ -118,6 +119,7 @@ impl Scenario {
         self.end(partition, producer_id, self.world.one_in(2))
             .await?;
         if self.world.one_in(8) {
+            self.ask_a_deposed_coordinator(partition, producer_id);
             self.be_overtaken(partition, producer_id).await?;
         }
         Ok(())
@@ -134,7 +136,7 @@ impl Scenario {
             producer_id,
             epoch: position(partition, producer_id).producer_epoch + i16::from(bumps_epoch),
             is_commit: !self.world.one_in(3),
-            coordinator_epoch: 1,
+            coordinator_epoch: COORDINATOR_EPOCH,
             bumps_epoch,
             serial: self.serial.get(),
         };
@@ -156,6 +158,16 @@ impl Scenario {
         Ok(())
     }
 
+    /// It has not heard that its successor ended the transaction, and vouches for a late batch.
+    fn ask_a_deposed_coordinator(&self, partition: &Partition, producer_id: i64) {
+        let epoch = position(partition, producer_id).producer_epoch;
+        let resume = |verdict: Result<(), Refusal>| {
+            assert_eq!(verdict.unwrap_err().code, ErrorCode::NotEnoughReplicas);
+        };
+        assert!(partition.hold(producer_id, epoch, resume));
+        partition.release(producer_id, epoch, Ok(COORDINATOR_EPOCH - 1));
+    }
+
     /// A transaction ends while the coordinator's word for its first batch is on its way.
     async fn be_overtaken(&self, partition: &Partition, producer_id: i64) -> Result<(), Refusal> {
         let ((batch, _), verdict) = (self.batch(partition, producer_id), Rc::new(Cell::new(None)));
@@ -164,7 +176,7 @@ impl Scenario {
         assert!(partition.needs_enrolment(header));
         assert!(partition.hold(producer_id, epoch, move |it| heard.set(Some(it))));
         self.end(partition, producer_id, bumps_epoch).await?;
-        partition.release(producer_id, epoch, Ok(()));
+        partition.release(producer_id, epoch, Ok(COORDINATOR_EPOCH));
         let appended = verdict
             .take()
             .unwrap()

@@ -81,7 +81,7 @@ impl Site {
                 let _ = sender.send(verdict.and_then(|()| holder.append(batch)));
             };
             if partition.hold(id, epoch, resume) {
-                let verdict = self.enrol(writer, log).await.map(drop);
+                let verdict = self.enrol(writer, log).await.map(|it| it.1.epoch());
                 partition.release(id, epoch, verdict.map_err(|it| Refusal::new(it, "")));
             }
             proposal.await.unwrap()
