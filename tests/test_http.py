@@ -1,11 +1,13 @@
 """The HTTP port: health and readiness, its limits, and sharing a machine."""
 
 import contextlib
+import json
 import select
 import socket
 
 from brokers import HOST
 from support.cluster import Cluster
+from support.registry import MEDIA_TYPE, record, submission
 from support.shell import complaint
 from support.web import get
 from support.wire import eventually
@@ -48,6 +50,27 @@ def test_bad_requests_are_refused(new_leat):
             link.sendall(request)
             assert link.recv(100).split()[1] == status
     assert get(leat, "/healthz") == OK
+
+
+def test_a_web_page_can_neither_read_nor_change_anything(new_leat):
+    leat, versions = new_leat().start(), "/subjects/orders/versions"
+    port, body = leat.http_address.split(":")[1], json.dumps(submission(record()))
+
+    def status(method, path, host=leat.http_address, kind=MEDIA_TYPE):
+        return get(leat, path, method, body=body, headers={"Host": host, "Content-Type": kind})[0]
+
+    # From a page whose own name has been made to resolve to loopback.
+    for name in ("page.example", "localhost.page.example", "127.0.0.1.page.example"):
+        for call in [("POST", versions), ("GET", "/subjects"), ("GET", "/metrics")]:
+            assert status(*call, host=f"{name}:{port}") == 403
+        assert status("GET", "/readyz", host=name) == 200
+    # From any other, a browser sends these without asking first, and the rest only with leave.
+    for kind in ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data"):
+        assert status("POST", versions, kind=f"{kind}; {MEDIA_TYPE}") == 415
+    assert status("OPTIONS", versions) == 405
+    assert get(leat, "/subjects") == (200, "[]")
+    for host in (f"LocalHost:{port}", f"[::1]:{port}", "127.0.0.1"):
+        assert status("POST", versions, host=host) == 200
 
 
 def test_connections_beyond_the_limit_wait_until_silent_ones_are_closed(new_leat):

@@ -2,6 +2,7 @@
 
 mod connections;
 mod health;
+mod hosts;
 mod limits;
 mod login;
 mod metrics;
@@ -30,11 +31,16 @@ pub fn start(listener: TcpListener, shards: Shards, terms: Terms) -> io::Result<
     let once_started = middleware::from_fn_with_state(shards.clone(), health::once_started);
     let bounded = middleware::from_fn_with_state(limits::body_room(), limits::bounded);
     let identify = middleware::from_fn_with_state(shards.clone(), login::identify);
+    let trusts_loopback = terms.authentication.is_none()
+        && terms.certificates.is_none()
+        && listener.local_addr()?.ip().to_canonical().is_loopback();
+    let local_names_only = middleware::from_fn_with_state(trusts_loopback, hosts::local_names_only);
     // The last layer runs first, so no memory is set aside for a stranger's body.
     let router = broker_routes()
         .layer(DefaultBodyLimit::max(limits::BODY_BYTES_MAX))
         .layer(bounded)
         .layer(identify)
+        .layer(local_names_only)
         .merge(health::readiness())
         .layer(once_started)
         .merge(health::liveness())
