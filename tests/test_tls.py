@@ -116,6 +116,23 @@ def test_a_certificate_names_the_user_unless_a_login_follows(leat, site):
             assert not stranger.is_served()
 
 
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_certificate_is_checked_anew_on_every_connection(leat, new_leat, site, version):
+    """A resumed session would let it log in after it has expired."""
+    context = site.context(site.authority.issue("root"))
+    context.maximum_version = version
+
+    def resumes(broker):
+        with SecureClient(broker, context) as first, SecureClient(broker) as second:
+            assert first.is_served()
+            earlier = {"server_hostname": broker.host, "session": first.socket.session}
+            second.socket = context.wrap_socket(second.socket, **earlier)
+            return second.socket.session_reused
+
+    assert not resumes(leat)
+    assert resumes(new_leat(site.authority.leat_settings()).start())
+
+
 @pytest.mark.parametrize("protocol", ["native", "kafka"])
 def test_our_client_moves_records_of_every_size_on_both_shards(leat, site, protocol):
     cert, key = site.authority.issue("root")
@@ -263,7 +280,7 @@ def test_leat_schema_uses_the_profile_and_sends_no_password_in_the_clear(leat, s
 def test_a_cluster_turns_to_tls_broker_by_broker_and_shares_its_users(new_leat, site):
     cluster = Cluster(new_leat).plan(3)
     for leat in cluster.brokers.values():
-        leat.settings |= site.settings(leat.host)
+        leat.settings |= site.member_settings(leat.host)
     shell = site.shell(cluster.start())
     eventually(lambda: not shell.run("topic", "create", "t", "--replication-factor", 3)[0])
     lines = b"".join(f"{os.urandom(size).hex()}\n".encode() for size in [5, 300_000, 7])

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, CommonState, ServerConfig};
 use x509_parser::parse_x509_certificate;
@@ -114,11 +114,16 @@ impl TlsFiles {
                     .expect("there is a root")
             }
         };
-        let accepting = ServerConfig::builder_with_provider(pem::provider())
+        let mut accepting = ServerConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()
             .expect("ring has suites for both versions")
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        if self.client_ca.is_some() {
+            // A resumed session keeps its certificate unchecked, and may be resumed in turn, so a
+            // client could go on logging in long after its certificate has expired.
+            accepting.session_storage = Arc::new(NoServerSessionStorage {});
+        }
         let peer_roots = self.peer_ca.as_deref().map(|path| pem::roots(Some(path)));
         Ok(Loaded {
             accepting: Arc::new(accepting),

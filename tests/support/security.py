@@ -128,6 +128,10 @@ class Site:
             settings["tls-client-ca-file"] = self.authority.cert
         return settings
 
+    def member_settings(self, host="127.0.0.1"):
+        """For a broker with peers."""
+        return self.settings(host) | {"cluster-secret-file": self.file("what all brokers know")}
+
     def context(self, identity=()):
         if not self.authority:
             return None
