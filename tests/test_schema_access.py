@@ -6,7 +6,9 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
-from support.registry import record, reference
+from support.access import DESCRIBE, TOPIC
+from support.calls import unique_name
+from support.registry import record, reference, submission
 from support.security import Site
 
 
@@ -60,3 +62,18 @@ def test_a_subject_is_governed_by_its_topic(new_leat, scratch):
         (ada.update_mode, "orders-value", "IMPORT", True),
     ]:
         assert refusal(*call) == 40301, call
+
+
+def test_spelling_out_references_takes_the_right_to_each_of_them(keeper, user):
+    inner, middle, outer = (unique_name() for _ in range(3))
+    for subject, schema, referred in [
+        (inner, record("Wage", bonus="int"), []),
+        (middle, record("Clerk", wage="Wage"), [inner]),
+        (outer, record("Order", clerk="Clerk"), [middle]),
+    ]:
+        body = submission(schema, references=list(map(reference, referred)))
+        assert keeper.http("POST", f"/subjects/{subject}/versions", body)[0] == 200
+    for subject, expected in [(outer, 403), (middle, 403), (inner, 200)]:
+        keeper.allow(user, DESCRIBE, TOPIC, subject)
+        status, text = user.http("GET", f"/subjects/{outer}/versions/1?format=resolved")
+        assert (status, "bonus" in text) == (expected, expected == 200)

@@ -26,7 +26,7 @@ use crate::cluster::{Catalog, SCHEMA_GROUP};
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
 use crate::schema::{Change, Code, Config, Document, Error, Mode, Outcome, Registry, SchemaId};
-use crate::schema::{Selector, Showing, Submission, Version};
+use crate::schema::{Selector, Showing, Submission, Version, referred_texts};
 
 /// Long enough for an election, or for the changes ahead of this one.
 const LEADER_PATIENCE: Duration = Duration::from_secs(5);
@@ -156,11 +156,11 @@ impl<'a> SchemaAccess<'a> {
         self.describing(subject)?.referenced_by(subject, selector)
     }
 
-    /// Spells out the types that a schema refers to.
+    /// Spells out the types that a schema refers to, directly or not. Each takes its own right.
     pub fn resolve(&self, document: Document) -> Result<Document> {
-        for reference in &document.references {
-            self.describing(&reference.subject)?;
-        }
+        referred_texts(&document.references, |it| {
+            self.version(&it.subject, Selector::Exactly(it.version), Showing::All)
+        })?;
         self.registry.resolve(document)
     }
 
