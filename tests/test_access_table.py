@@ -43,6 +43,8 @@ def test_an_operation_takes_a_login_and_exactly_its_rights(keeper, user, row):
             stack.enter_context(pytest.raises(ConnectionError))
         assert not next(row.attempt(stranger, scene))
 
+    before = scene.state()
+
     def denial(kind):
         return row.denial or DENIALS[kind]
 
@@ -56,6 +58,7 @@ def test_an_operation_takes_a_login_and_exactly_its_rights(keeper, user, row):
         stand_ins = [*row.instead, *[(CLUSTER, operation)] * (kind != CLUSTER)]
         for codes in outcomes(everything, denied=[(kind, operation), *stand_ins]):
             assert codes == {denial(kind)}
+    assert scene.state() == before
     for rights in (row.needs, *([right] for right in row.instead)):
         for codes in outcomes(rights):
             assert codes <= set(row.tolerated)

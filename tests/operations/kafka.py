@@ -192,7 +192,11 @@ RECORDS = [
     call("Fetch", fetch, (TOPIC, READ)),
     call("ListOffsets", lambda s: {"topics": topics(s)}, (TOPIC, DESCRIBE)),
     call("OffsetForLeaderEpoch", lambda s: {"topics": topics(s)}, (TOPIC, DESCRIBE)),
-    call("DeleteRecords", lambda s: {"topics": topics(s)}, (TOPIC, DELETE)),
+    call(
+        "DeleteRecords",
+        lambda s: {"topics": topics(s, partitions=[{"offset": 1}])},
+        (TOPIC, DELETE),
+    ),
     call("DescribeProducers", lambda s: {"topics": topics(s)}, (TOPIC, READ)),
     call(
         "InitProducerId",

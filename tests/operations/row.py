@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from support.access import CLUSTER, CLUSTER_NAME, GROUP, TOPIC, TRANSACTIONAL_ID
+from support.access import CLUSTER, CLUSTER_NAME, GROUP, TOPIC, TRANSACTIONAL_ID, acl_filter
 from support.batches import batch
 from support.calls import unique_name
 from support.errors import Error
@@ -50,7 +50,7 @@ class Scene:
         self.subject, self.schema = f"{self.topic}-value", submission(record(self.topic))
         self.topic_id = client.describe_topic(self.topic).topic_id
         client.append(self.topic, batch(b"value"))
-        topics = [{"name": self.topic, "partitions": [{}]}]
+        topics = [{"name": self.topic, "partitions": [{"committed_offset": 1}]}]
         client.call("OffsetCommit", 8, group_id=self.group, topics=topics)
         self.names = {
             TOPIC: self.topic,
@@ -82,6 +82,19 @@ class Scene:
         assert self.admin.http("PUT", f"/config/{self.subject}", {"normalize": True})[0] == 200
         assert self.admin.http("PUT", f"/mode/{self.subject}", {"mode": "READWRITE"})[0] == 200
         return json.loads(text)["id"]
+
+    def state(self):
+        """What the rows change when they are allowed."""
+        client, offsets = self.admin.client, [{"name": self.topic, "partition_indexes": [0]}]
+        of_subject = ("/subjects/{}/versions", "/config/{}", "/mode/{}")
+        return (
+            sorted(it for it in client.topic_names() if it.startswith(self.topic)),
+            client.bounds(self.topic),
+            client.call("OffsetFetch", 7, group_id=self.group, topics=offsets),
+            client.call("DescribeAcls", 3, **acl_filter("other")),
+            client.call("DescribeUserScramCredentials", 0, users=[{"name": "other"}]),
+            [self.admin.http("GET", path.format(self.subject)) for path in of_subject],
+        )
 
     def known_transactional_id(self):
         return self.producer and self.transactional_id
