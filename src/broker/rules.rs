@@ -115,7 +115,8 @@ impl Broker {
         Ok(())
     }
 
-    async fn apply_rules<T: Clone + Display>(
+    /// Makes the changes that have not been refused, and logs who made them.
+    pub(super) async fn apply_rules<T: Clone + Display>(
         self: &Rc<Self>,
         caller: &Caller,
         deed: &str,
@@ -134,10 +135,7 @@ impl Broker {
     }
 
     /// Also gives the other live brokers a moment to act on the changes.
-    pub(super) async fn change_everywhere(
-        self: &Rc<Self>,
-        commands: Vec<Command>,
-    ) -> Vec<Result<Outcome>> {
+    async fn change_everywhere(self: &Rc<Self>, commands: Vec<Command>) -> Vec<Result<Outcome>> {
         let outcomes = self.change_metadata(commands).await;
         self.await_spread(Vec::new()).await;
         outcomes

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::login::FIRST_ADMIN;
-use super::{Broker, Caller, on_accepted};
+use super::{Broker, Caller};
 use crate::access::{Operation, Resource};
 use crate::cluster::{Command, User, UserChange, check_user_name};
 use crate::error::{ErrorCode, Refusal};
@@ -72,12 +72,9 @@ impl Broker {
                 let cause = "the password of \"admin\" is in --admin-password-file: change it there, and restart each broker";
                 return Err(Refusal::new(ErrorCode::PolicyViolation, cause));
             }
-            Ok(Command::User(change))
+            Ok(change)
         });
-        let carry_out = async |commands| {
-            let outcomes = self.change_everywhere(commands).await;
-            outcomes.into_iter().map(|it| it.map(drop)).collect()
-        };
-        on_accepted(checked.collect(), carry_out).await
+        self.apply_rules(caller, "changed users", checked.collect(), Command::User)
+            .await
     }
 }

@@ -23,6 +23,15 @@ pub struct UserChange {
     pub set: Vec<Arc<Credential>>,
 }
 
+impl fmt::Display for UserChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let removed = self.remove.iter().map(|&hash| ("loses its", hash));
+        let changes = removed.chain(self.set.iter().map(|it| ("gets a new", it.hash)));
+        let changes = changes.map(|(verb, hash)| format!("{verb} {} password", hash.mechanism()));
+        write!(f, "{:?} {}", self.name, Vec::from_iter(changes).join(", "))
+    }
+}
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Users {
     by_name: BTreeMap<Arc<str>, User>,
