@@ -246,7 +246,7 @@ def test_a_pattern_matches_only_what_each_member_may_know_of(keeper, user):
 
 
 def test_every_broker_has_a_change_on_return_and_after_a_restart(new_leat, scratch):
-    settings = Site(scratch).settings()
+    settings = Site(scratch).member_settings()
     cluster = Cluster(new_leat).plan(3, lambda _: settings).start()
     with Administrator(cluster[1]) as admin:
         eventually(lambda: len(admin.client.call("Metadata", 12, topics=[]).brokers) == 3)

@@ -1,6 +1,7 @@
 """Logging in over Kafka's protocol, and the users who may."""
 
 import contextlib
+import re
 import socket
 import struct
 import time
@@ -202,6 +203,7 @@ def test_no_password_reaches_the_disk_or_the_log(new_leat, site):
     kept = b"".join(path.read_bytes() for path in files) + described.encode()
     assert change["salt"] in kept
     assert "SASL_PLAINTEXT://" in described
+    assert 'user "admin" changed users: "ada" gets a new SCRAM-SHA-512 password' in leat.log()
     assert leat.data_dir.stat().st_mode & 0o077 == 0
     for secret in (change["salted_password"], ADMIN_PASSWORD.encode()):
         assert secret not in kept
@@ -251,8 +253,9 @@ def test_before_a_login_a_connection_gets_little_memory_and_little_time(leat, co
     greedy, chatty = connect(), connect()
     greedy.socket.sendall(struct.pack(">ih", 100_000, 18))
     assert greedy.is_closed_by_broker()
-    with pytest.raises(ConnectionError):
-        [chatty.call("ApiVersions", 3) for _ in range(10)]
+    for _ in range(5):
+        chatty.call("ApiVersions", 3)
+    assert chatty.is_closed_by_broker()
     assert silent.is_closed_by_broker()
     assert time.monotonic() - began < 30
     assert user.is_served()
@@ -277,6 +280,7 @@ def test_settings_that_would_leave_a_hole_stop_the_broker(new_leat, site):
     for settings, cure in [
         (site.settings() | {"allow-anonymous": ""}, "remove them, or --allow-anonymous"),
         (site.settings() | {"http-listen": "0.0.0.0:0"}, "--tls-cert-file"),
+        (site.settings() | {"peer-listen": "127.0.0.1:0"}, "--cluster-secret-file"),
         ({"http-listen": "0.0.0.0:0"}, "--allow-anonymous"),
         ({"admin-password-file": site.file("\n")}, "a password is one line"),
         ({"admin-password-file": site.directory / "absent"}, "cannot read"),
@@ -284,3 +288,20 @@ def test_settings_that_would_leave_a_hole_stop_the_broker(new_leat, site):
         ({"tls-peer-ca-file": "ca.pem"}, "--tls-key-file"),
     ]:
         assert cure in complaint(new_leat(settings))
+
+
+def test_ways_around_the_logins_are_pointed_out(new_leat, scratch):
+    site, isolated = Site(scratch, tls=True), ["unshare", "--map-root-user", "--net"]
+    everywhere = dict.fromkeys(["listen", "peer-listen"], "0.0.0.0:0") | {"http-listen": "off"}
+    leat = new_leat(site.member_settings() | everywhere, wrapper=isolated)
+
+    def cures(**changes):
+        leat.settings |= {name.replace("_", "-"): value for name, value in changes.items()}
+        leat.start().stop()
+        return re.findall(r"(?:despite the logins: give|the ACLs say:) (\S+)", leat.log())
+
+    assert cures(tls_peer_ca_file=site.authority.cert) == []
+    assert cures(tls_peer_ca_file=None) == ["--tls-peer-ca-file"]
+    leat.data_dir.chmod(0o755)
+    plain = dict.fromkeys(["tls_cert_file", "tls_key_file", "tls_client_ca_file"])
+    assert cures(**plain) == ["--tls-cert-file", "--tls-peer-ca-file", "chmod"]

@@ -94,7 +94,7 @@ pub struct Args {
     #[arg(long, env = "LEAT_SEEDS", value_name = "HOST:PORT,...", value_parser = seeds)]
     seeds: Option<Seeds>,
 
-    /// A file with the secret that brokers prove to each other; needed beyond loopback
+    /// A file with the secret that brokers prove to each other; needed beyond loopback, or with logins
     #[arg(long, env = "LEAT_CLUSTER_SECRET_FILE", value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
 

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::{ServeError, Settings};
+use super::{ServeError, Settings, exposure};
 use crate::peer;
 
 const BACKLOG: i32 = 4096;
@@ -22,31 +22,8 @@ pub enum HttpListen {
 
 /// Whether the settings are safe and agree with each other. It claims no port.
 pub fn check_settings(settings: &Settings) -> Result<(), ServeError> {
-    check_exposure(settings)?;
+    exposure::check(settings)?;
     check_peers(settings)
-}
-
-fn check_exposure(settings: &Settings) -> Result<(), ServeError> {
-    let http = match settings.http_listen {
-        HttpListen::At(address) => Some(address),
-        HttpListen::IfFree | HttpListen::Off => None,
-    };
-    let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback();
-    let http = http.filter(is_exposed);
-    let exposed = Some(settings.listen).filter(is_exposed).or(http);
-    let cause = match (&settings.authentication, settings.allow_anonymous) {
-        (None, true) => None,
-        (None, false) => exposed.map(|address| format!(
-            "anyone who can reach {address} could use this broker without a password: listen on loopback, make clients log in with --admin-password-file, or accept that with --allow-anonymous"
-        )),
-        (Some(_), true) => Some(
-            "--admin-password-file and --admins make every client log in: remove them, or --allow-anonymous".into()
-        ),
-        (Some(_), false) => http.filter(|_| settings.certificates.is_none()).map(|address| format!(
-            "passwords sent to {address} could be read on the way: give --tls-cert-file and --tls-key-file, or keep --http-listen on loopback"
-        )),
-    };
-    cause.map_or(Ok(()), |cause| Err(ServeError::new(cause)))
 }
 
 fn check_peers(settings: &Settings) -> Result<(), ServeError> {

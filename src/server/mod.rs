@@ -4,6 +4,7 @@ mod accept;
 mod at_rest;
 mod data_dir;
 mod door;
+mod exposure;
 mod listener;
 mod machine;
 mod shards;
@@ -92,6 +93,7 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     check_settings(&settings)?;
     let resources = Resources::survey(&settings)?;
     let lock = data_dir::claim(&settings.data_dir)?;
+    let warnings = exposure::warnings(&settings);
     let listener = Listener::bind(settings.listen, "--listen")?;
     let peers = listener::bind_for_peers(&settings)?;
     let door = settings.certificates.clone().map(Door::start).transpose();
@@ -162,6 +164,9 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
     accept::start(listener.listen()?, shards.mailboxes(), entrance);
     announce_http();
     http_shards.open(shards.mailboxes());
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);
     tracing::info!("listening on {address} with {count} shards of {memory_mib} MiB");
     tell_systemd(NotifyState::Ready);
