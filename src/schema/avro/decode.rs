@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::encode::OBJECT;
+use super::encode::{OBJECT, SPECIAL_FLOAT, special_float};
 use super::json::{separate, write_key, write_plain, write_string};
 use super::logical::{DURATION_PARTS, Decimal, Logical};
 use super::{DEPTH_MAX, Kind, Node, NodeId, Schema};
@@ -118,12 +118,20 @@ impl Decoder<'_> {
         let (index, nodes) = (self.data.size()?, &self.schema.nodes);
         let (label, &branch) = branches.get_index(index).ok_or(MALFORMED)?;
         let shapes = nodes[branch].shapes();
-        let mut earlier = branches.values().take(index);
+        let earlier = branches.values().take(index);
+        let fits_earlier = |shapes: u8| earlier.clone().any(|&it| nodes[it].shapes() & shapes != 0);
         let has_choice = branches.len() - usize::from(branches.contains_key("null")) > 1;
-        let is_in_doubt = (has_choice && shapes & OBJECT != 0)
-            || earlier.any(|&it| nodes[it].shapes() & shapes != 0);
+        let is_in_doubt = (has_choice && shapes & OBJECT != 0) || fits_earlier(shapes);
         if !is_in_doubt {
-            return self.value(branch, depth);
+            let (data, start) = (self.data.0, self.out.len());
+            self.value(branch, depth)?;
+            // Such as "NaN", which is both a number and a string.
+            let is_special = special_float(self.out[start..].trim_matches('"')).is_some();
+            if !is_special || !fits_earlier(SPECIAL_FLOAT) {
+                return Ok(());
+            }
+            self.out.truncate(start);
+            self.data.0 = data;
         }
         self.out.push('{');
         write_key(self.out, label);

@@ -213,13 +213,14 @@ const NUMBER: u8 = 4;
 const STRING: u8 = 8;
 const ARRAY: u8 = 16;
 pub(super) const OBJECT: u8 = 32;
+pub(super) const SPECIAL_FLOAT: u8 = STRING | NUMBER;
 
 fn shape(value: &Json) -> u8 {
     match value {
         Json::Null => NULL,
         Json::Boolean(_) => BOOLEAN,
         Json::Number(_) => NUMBER,
-        Json::String(text) if special_float(text).is_some() => STRING | NUMBER,
+        Json::String(text) if special_float(text).is_some() => SPECIAL_FLOAT,
         Json::String(_) => STRING,
         Json::Array(_) => ARRAY,
         Json::Object(_) => OBJECT,
@@ -326,7 +327,7 @@ fn put_logical(out: &mut Vec<u8>, kind: &Kind, logical: Logical, value: &Json) -
     }
 }
 
-fn special_float(text: &str) -> Option<f64> {
+pub(super) fn special_float(text: &str) -> Option<f64> {
     match text {
         "NaN" => Some(f64::NAN),
         "Infinity" => Some(f64::INFINITY),
