@@ -3,9 +3,11 @@
 The source is the shared broker, so with `--broker kafka` it is Apache Kafka.
 """
 
+import contextlib
 import shutil
 import signal
 import struct
+import subprocess
 
 import pytest
 
@@ -193,6 +195,27 @@ def test_a_copy_has_one_kind_of_writer_at_a_time(client, topic, target, copy, mi
     assert copy.append(topic, batch(b"local")) == 2
     assert copy.values(topic) == [b"first", b"second", b"local"]
     assert b"promoted" in mirror.shell("mirror", "status", *mirror.to)
+
+
+def test_a_slow_producer_holds_up_a_planned_promotion(client, topic, mirror_of):
+    mirror = mirror_of(topic)
+    mirror.once()
+    with mirror.shell.start("mirror", "promote", *mirror.flags) as promotion:
+        while promotion.returncode is None:
+            client.append(topic, batch(b"v"))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                promotion.wait(0.5)
+        assert b"still taking records" in promotion.stderr.read()
+    assert mirror.status()[topic]["state"] == "mirrored"
+
+
+def test_a_topic_never_becomes_a_copy_of_its_own_copy(scratch, new_leat, target):
+    source = new_leat().start()
+    with Client(source) as client:
+        topic = client.create_topic()
+        Mirror(scratch, source, target, topic).once()
+        assert "is itself a copy" in Mirror(scratch, target, source, topic).failure()
+        assert client.append(topic, batch(b"still its own")) == 0
 
 
 def test_only_an_empty_topic_can_become_a_copy(client, target, copy, mirror_of):

@@ -67,3 +67,10 @@ def test_a_registry_with_schemas_of_its_own_is_not_overwritten(registry, copy, m
     registry("POST", "/subjects/free/versions", submission(record("Free")))
     assert 'subject "theirs": not copied' in mirror.failure()
     assert (copy.get("/subjects"), copy.schema(theirs)) == (["free", "ours"], ours)
+
+
+def test_the_same_subject_version_and_id_do_not_pass_for_the_same_schema(registry, copy, mirror):
+    assert registry.register("orders", record(id="int")) == 1
+    assert copy.register("orders", record(name_of_buyer="string")) == 1
+    copy("PUT", "/mode?force=true", {"mode": "IMPORT"})
+    assert "id 1 belongs to another schema" in mirror.failure()

@@ -20,6 +20,8 @@ use crate::mirror::{self, Mirror, Options, Progress, Registries, TopicStatus};
 
 const EVERYTHING: &str = ".*";
 const CONNECT_PAUSE: Duration = Duration::from_millis(200);
+/// How long a source must take no record before its producers are believed to have stopped.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -158,7 +160,8 @@ impl Args {
         for (topic, _) in mirror::copies(&target, names).await? {
             let (name, topic_id) = (topic.name, topic.id);
             let promoted = target.ask_privately(Destination::Any, Promote { topic_id });
-            let failed = || format!("cannot promote {name}; run this again to finish");
+            let failed =
+                || format!("cannot promote {name}; to finish, run this without the source");
             print_line(&match promoted.await.with_context(failed)? {
                 0 => format!("promoted {name}"),
                 count => format!(
@@ -178,6 +181,7 @@ impl Args {
     async fn complete(&self, source: Client, target: &Client, names: &Regex) -> Result<()> {
         let mirror = self.mirror(source.clone(), target.clone(), names.clone())?;
         mirror.catch_up().await?;
+        tokio::time::sleep(QUIET_PERIOD).await;
         for status in mirror::status(Some(&source), target, names).await? {
             let (topic, Some(lag)) = (&status.topic, status.lag) else {
                 continue;

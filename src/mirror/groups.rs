@@ -68,7 +68,8 @@ async fn follow(mirror: &Mirror, group: &str, known: &mut Commits) -> Result<()>
             outcome => outcome?,
         }
     }
-    *known = wanted;
+    // A partition that is between lanes is not among the wanted, and must not be forgotten.
+    known.extend(wanted);
     Ok(())
 }
 

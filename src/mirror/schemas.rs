@@ -130,9 +130,14 @@ impl Registries {
         let selector = Selector::Exactly(version);
         let mut schema = self.source.version(subject, selector, true)?;
         match unless_missing(self.target.version(subject, selector, true))? {
-            Some(present) if present.id == schema.id => return Ok(()),
-            Some(_) => bail!("the destination has another schema as version {version}"),
-            None => {}
+            Some(present) if present.id != schema.id => bail!(
+                "the destination has another schema as version {version}; delete the subject \
+                 there, permanently, if no record needs it"
+            ),
+            Some(present) if present.schema == schema.schema => return Ok(()),
+            // Another text under the same id is another schema, or the source's own spelling.
+            // The destination can tell which.
+            _ => {}
         }
         for reference in &schema.references {
             self.import(&reference.subject, reference.version, depth + 1)?;

@@ -132,10 +132,16 @@ impl Mirror {
             }
             (Some(copy), Some(_)) => copy,
             (namesake, _) => {
+                let was_there = namesake.is_some();
                 let copy = match namesake {
                     Some(namesake) => namesake,
                     None => self.create(source).await?,
                 };
+                if was_there && self.is_copy_of(source, &copy).await? {
+                    let cause = "it is itself a copy of the destination's topic; \
+                                 promote it first, or leave it out of --topics";
+                    return Ok(Fate::Refused(cause.into()));
+                }
                 if let Some(obstacle) = self.obstacle(source, &copy).await? {
                     return Ok(Fate::Refused(format!(
                         "the destination has a topic of this name that {obstacle}; \
@@ -165,6 +171,17 @@ impl Mirror {
             (Ok(copy), _) => Ok(copy),
             (Err(cause), Ok(())) | (_, Err(cause)) => Err(cause).context("cannot create its copy"),
         }
+    }
+
+    /// Were each a copy of the other, neither would take records.
+    async fn is_copy_of(&self, source: &Topic, namesake: &Topic) -> Result<bool> {
+        let copies = match (self.source.ask_privately(Destination::Any, ListCopies)).await {
+            // Only Leat holds copies.
+            Err(Error::Incompatible { .. }) => return Ok(false),
+            copies => copies?,
+        };
+        let mirroring = copies.into_iter().find(|(id, _)| *id == source.id);
+        Ok(mirroring.is_some_and(|(_, it)| !it.is_promoted && it.origin.topic_id == namesake.id))
     }
 
     /// Why a topic that is no copy yet cannot become one.
