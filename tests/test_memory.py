@@ -201,3 +201,8 @@ def test_fetch_sessions_are_declined_while_their_memory_is_spent(new_leat):
             assert ids[0] != 0
             assert open_session(latecomer) == 0
         eventually(lambda: open_session(latecomer) != 0)
+
+
+def test_threads_that_allocate_little_hold_no_huge_pages(new_leat):
+    with new_leat({"shards": 1}) as leat:
+        assert leat.memory_bytes("RssAnon") < 12 * MIB

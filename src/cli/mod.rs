@@ -103,6 +103,10 @@ impl Command {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    // Ahead of the parser, which would leave its allocations scattered over several huge pages.
+    if std::env::args_os().nth(1).is_some_and(|it| it == "serve") {
+        crate::runtime::spare_huge_pages();
+    }
     let ran = Cli::command().try_get_matches().and_then(|matches| {
         let (_, given) = matches.subcommand().expect("a subcommand is required");
         Ok(Cli::from_arg_matches(&matches)?.command.run(given))

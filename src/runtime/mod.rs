@@ -22,7 +22,7 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
-pub use allocator::{Allocator, keep_freed_memory};
+pub use allocator::{Allocator, keep_freed_memory, spare_huge_pages};
 pub use budget::{Budget, Charge, Lease, Meter};
 pub use buffer::{AlignedBuf, BLOCK_BYTES};
 pub use clock::Clock;
