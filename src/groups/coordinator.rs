@@ -201,7 +201,7 @@ impl Coordinator {
         beat: ConsumerHeartbeat,
     ) -> Result<ConsumerReply, Refusal> {
         if check_name(name).is_err() {
-            let why = "the group id is empty or too long";
+            let why = format!("the group id is empty or over {NAME_BYTES_MAX} bytes");
             return Err(Refusal::new(ErrorCode::InvalidRequest, why));
         }
         beat.validate()?;

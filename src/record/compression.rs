@@ -153,12 +153,24 @@ fn with_zstd_decoder<T>(
     let outcome = {
         let mut decoder = zstd::Decoder::with_context(packed, &mut context);
         decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
-        consume(&mut decoder)
+        consume(&mut decoder).map_err(explain_wide_window)
     };
     if context.sizeof() <= ZSTD_KEPT_BYTES_MAX {
         ZSTD_DECODER.set(Some(context));
     }
     outcome
+}
+
+/// The crate keeps only the library's text of an error, which names neither limit nor cure.
+#[cold]
+fn explain_wide_window(error: io::Error) -> io::Error {
+    if !error.to_string().contains("too much memory") {
+        return error;
+    }
+    let limit_mib = 1 << (ZSTD_WINDOW_LOG_MAX - 20);
+    io::Error::other(format!(
+        "its window is over {limit_mib} MiB; compress at a lower level"
+    ))
 }
 
 fn zstd_error(code: zstd::zstd_safe::ErrorCode) -> io::Error {

@@ -69,7 +69,9 @@ impl ConsumerHeartbeat {
         let given_id = Some(member_id).filter(|id| !(id.is_empty() && self.is_join()));
         let mut names = instance_id.iter().chain(&self.rack_id).chain(given_id);
         if names.any(|name| name.trim().is_empty() || name.len() > NAME_BYTES_MAX) {
-            return invalid("a member, instance or rack id is blank or too long");
+            let why =
+                format!("a member, instance or rack id is blank or over {NAME_BYTES_MAX} bytes");
+            return Err(Refusal::new(ErrorCode::InvalidRequest, why));
         }
         if *epoch < AWAY_EPOCH || (*epoch == AWAY_EPOCH && instance_id.is_none()) {
             return invalid("the member epoch is not one that this member can have");
@@ -92,7 +94,8 @@ impl ConsumerHeartbeat {
             .as_ref()
             .is_some_and(|it| it.len() > NAME_BYTES_MAX)
         {
-            return invalid("the subscription pattern is too long");
+            let why = format!("the subscription pattern is over {NAME_BYTES_MAX} bytes");
+            return Err(Refusal::new(ErrorCode::InvalidRequest, why));
         }
         if let Some(Err(error)) = self.pattern.as_deref().map(|it| compile_pattern(it, false)) {
             let why = format!(

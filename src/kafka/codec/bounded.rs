@@ -24,7 +24,7 @@ pub fn decode<R: Decodable>(call: &Call) -> Result<R, Close> {
     R::decode(&mut body, call.version).map_err(|error| {
         let (key, version) = (call.key, call.version);
         Close::new(format!(
-            "{key:?} v{version} is malformed or names too many things: {}",
+            "{key:?} v{version} is malformed or names too many things (a list may have {LIST_ITEMS_MAX}): {}",
             error.to_string().trim_end()
         ))
     })

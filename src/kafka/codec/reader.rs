@@ -7,6 +7,9 @@ use uuid::Uuid;
 use super::{Close, LIST_ITEMS_MAX, TopicRef};
 use crate::cluster::TOPIC_NAME_BYTES_MAX;
 
+/// Each partition may come under a topic entry of its own.
+const ENTRIES_MAX: usize = 2 * LIST_ITEMS_MAX;
+
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
     frame: &'a Bytes,
@@ -18,19 +21,24 @@ pub struct Reader<'a> {
 }
 
 #[cold]
+fn too_many() -> Close {
+    Close::new(format!(
+        "the request names too many topics and partitions: over {ENTRIES_MAX}"
+    ))
+}
+
+#[cold]
 fn truncated() -> Close {
     Close::new("a field runs past the end of the request")
 }
 
 impl<'a> Reader<'a> {
     pub fn new(frame: &'a Bytes) -> Self {
-        // Each partition may come under a topic entry of its own.
-        let items_left = 2 * LIST_ITEMS_MAX;
         Self {
             frame,
             rest: frame,
             flexible: false,
-            items_left,
+            items_left: ENTRIES_MAX,
         }
     }
 
@@ -105,7 +113,6 @@ impl<'a> Reader<'a> {
         if count * item_bytes_min > self.rest.len() {
             return Err(truncated());
         }
-        let too_many = || Close::new("the request names too many topics and partitions");
         self.items_left = self.items_left.checked_sub(count).ok_or_else(too_many)?;
         Ok(count)
     }

@@ -25,7 +25,10 @@ impl Json {
         let whole = parsed.and_then(|json| parser.end().map(|()| json));
         whole.map_err(|error| {
             let cause = error.to_string();
-            cause.replace("recursion limit exceeded", "it is nested too deeply")
+            cause.replace(
+                "recursion limit exceeded",
+                "it is nested too deeply (over 127 levels)",
+            )
         })
     }
 

@@ -35,7 +35,9 @@ struct Printer<'a> {
 impl Printer<'_> {
     fn node(&mut self, id: NodeId, enclosing: &str, depth: usize) -> Result<(), String> {
         if depth > DEPTH_MAX {
-            return Err("with the types that it refers to, it is nested too deeply".into());
+            return Err(format!(
+                "with the types that it refers to, it is nested too deeply (over {DEPTH_MAX} levels)"
+            ));
         }
         let node = &self.schema.nodes[id];
         match (&node.kind, &node.name) {
