@@ -16,13 +16,23 @@ from support.batches import CODECS, Record, batch, records_in
 from support.calls import MIB, Client
 from support.drivers import Consumers
 from support.errors import Error
-from support.mirror import PRODUCER_ID_STEP, Mirror, assert_copied, brokers_of, stopped, stored
+from support.mirror import (
+    COMPACTED,
+    PRODUCER_ID_STEP,
+    Mirror,
+    assert_copied,
+    brokers_of,
+    commit,
+    committed,
+    settings_of,
+    stopped,
+    stored,
+)
 from support.schema import uvarint
 from support.shell import Shell
 from support.transactions import Transactor
 from support.wire import eventually, framed
 
-COMPACTED = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
 APPEND_COPIES = 21_001
 
 
@@ -41,26 +51,6 @@ def copy(target):
 @pytest.fixture
 def mirror_of(scratch, broker, target):
     return lambda topics, *flags: Mirror(scratch, broker, target, topics, *flags)
-
-
-def settings_of(broker, topic):
-    with Client(broker) as client:
-        resources = [{"resource_type": 2, "resource_name": topic, "configuration_keys": None}]
-        [result] = client.call("DescribeConfigs", 4, resources=resources).results
-    return {config.name: config.value for config in result.configs}
-
-
-def commit(broker, group, topic, offset, metadata=""):
-    brokers = brokers_of(broker)
-    brokers.ask("FindCoordinator", 3, key=group)
-    partitions = [{"committed_offset": offset, "committed_metadata": metadata}]
-    fields = {"group_id": group, "topics": [{"name": topic, "partitions": partitions}]}
-    answer = brokers.ask("OffsetCommit", 8, lambda it: it.topics[0].partitions[0], **fields)
-    assert answer.error_code == Error.NONE
-
-
-def committed(broker, group, topic):
-    return brokers_of(broker).fetch_offset(group, topic).committed_offset
 
 
 def test_batches_arrive_as_they_are_stored_in_every_codec(broker, client, target, mirror_of):

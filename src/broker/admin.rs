@@ -4,12 +4,10 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use uuid::Uuid;
-
 use super::{Access, Broker, Caller, Operation, Permitted, Resource, Target, may};
 use crate::cluster::{
     Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey,
-    check_topic_name,
+    check_topic_name, new_topic_id,
 };
 use crate::error::{ErrorCode, Refusal};
 use crate::record::Offset;
@@ -244,7 +242,7 @@ impl Broker {
         catalog: &Catalog,
         placer: &mut Placer,
     ) -> Result<Command, Refusal> {
-        let id = new_topic_id();
+        let id = new_topic_id(self.now_ms());
         check_new_name(&topic.name)?;
         // A taken name is reported first, as clients that create topics at start-up expect.
         catalog.check_unused(&topic.name, id)?;
@@ -397,14 +395,6 @@ fn check_new_name(name: &str) -> Result<(), Refusal> {
         return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
     }
     check_topic_name(name)
-}
-
-/// Kafka's tools show ids in URL-safe base64, and would take one that starts with `-` for a flag.
-fn new_topic_id() -> Uuid {
-    const DASH: u8 = 62;
-    let mut ids = std::iter::repeat_with(Uuid::new_v4);
-    ids.find(|id| id.as_bytes()[0] >> 2 != DASH)
-        .expect("there is no end of ids")
 }
 
 fn misplaced(cause: String) -> Refusal {

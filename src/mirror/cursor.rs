@@ -29,6 +29,8 @@ pub struct Load {
     pub batches: Bytes,
     pub size_bytes: usize,
     pub record_count: u64,
+    /// From the first to the last offset that has lost its record, if the copy already held some.
+    pub missing: Option<Range<Offset>>,
 }
 
 impl Cursor {
@@ -62,6 +64,7 @@ impl Cursor {
         self.pass_seam(&mut batches)?;
         let (from, mut end, mut whole_bytes, mut record_count) =
             (self.copy.end, self.copy.end, 0, 0);
+        let mut missing: Option<Range<Offset>> = None;
         for (header, batch) in record::batches(&batches) {
             if header.base_offset() < end {
                 return Err(diverged(header.base_offset()));
@@ -69,6 +72,14 @@ impl Cursor {
             if !record::can_be_mirrored(header) {
                 let id = header.producer_id();
                 return Err(format!("producer id {id} is too large to be mirrored"));
+            }
+            let is_thinned = i64::from(header.record_count()) < header.offset_count();
+            let missing_end = match is_thinned {
+                true => header.end_offset(),
+                false => header.base_offset(),
+            };
+            if missing_end > end {
+                missing = Some(missing.map_or(end, |it| it.start)..missing_end);
             }
             (end, whole_bytes) = (header.end_offset(), whole_bytes + batch.len());
             if !header.is_control() {
@@ -95,6 +106,7 @@ impl Cursor {
             batches,
             size_bytes: whole_bytes,
             record_count,
+            missing: missing.filter(|_| start < from),
         }))
     }
 
@@ -170,6 +182,23 @@ mod tests {
         let cut_short = [&last, &next, &batch(10, "d")[..40]].concat();
         assert_eq!(take(&mut cursor, &cut_short, 0..11), Some([5, 10, 0]));
         assert_eq!(cursor.fetch_at, Offset(10));
+    }
+
+    #[test]
+    fn offsets_are_missing_only_beyond_records_that_the_copy_keeps() {
+        let (last, mut thinned) = (batch(3, "ab"), batch(5, "cd"));
+        thinned[HEADER_BYTES - 1] = 1;
+        let missing = |last: Option<&[u8]>, next: &[u8], start| {
+            let bytes = [last.filter(|_| start < 5).unwrap_or_default(), next].concat();
+            let load = after(last, start).take(bytes.into(), Offset(start)..Offset(20));
+            let missing = load.unwrap().unwrap().missing;
+            missing.map(|it| it.start.0..it.end.0)
+        };
+        assert_eq!(missing(Some(&last), &batch(5, "c"), 0), None);
+        assert_eq!(missing(Some(&last), &batch(9, "c"), 0), Some(5..9));
+        assert_eq!(missing(Some(&last), &thinned, 0), Some(5..7));
+        assert_eq!(missing(Some(&last), &batch(9, "c"), 5), None);
+        assert_eq!(missing(None, &batch(9, "c"), 0), None);
     }
 
     #[test]

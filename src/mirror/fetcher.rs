@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::cursor::{Cursor, Load};
 use super::stream::{Seat, Stream};
 use super::{IN_FLIGHT_BYTES_MAX, Mirror};
-use crate::client::{Line, Offset, Result, check, millis, topic_name};
+use crate::client::{Line, Offset, Result, check, millis, now_ms, topic_name};
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 const LIST_OFFSETS_VERSION_MAX: i16 = 7;
@@ -112,7 +112,7 @@ impl<'a> Fetcher<'a> {
 
     /// Waits a moment for up to `bytes_max` of batches, or for one that is larger.
     pub async fn fetch(&mut self, bytes_max: usize) -> Result<Cargo<'a>> {
-        let request = self.request(bytes_max as i32);
+        let (request, asked_ms) = (self.request(bytes_max as i32), now_ms());
         self.line.send(&request, self.version)?;
         // Asking for memory only now keeps idle lanes from holding any.
         let bytes = self.line.reply_bytes().await?.min(IN_FLIGHT_BYTES_MAX);
@@ -137,6 +137,9 @@ impl<'a> Fetcher<'a> {
                 }
             }
         }
+        // Only now, so that a gap is judged by what was known before it.
+        let seats = self.reading.values().map(|(seat, _)| seat);
+        (seats.filter(|it| it.is_taken())).for_each(|it| it.stream.note_answered(asked_ms));
         let memory = memory.expect("it is never closed");
         Ok(Cargo { loads, memory })
     }
@@ -198,6 +201,9 @@ fn take(seat: &Seat, cursor: &mut Cursor, answer: PartitionData) -> Option<Load>
     let load = cursor.take(answer.records.unwrap_or_default(), source);
     let load = load.map_err(|cause| seat.stop(cause)).ok()?;
     stream.source_end.set(Some(end));
+    if let Some(missing) = load.as_ref().and_then(|it| it.missing.clone()) {
+        seat.weigh_gap(missing, end);
+    }
     if cursor.is_joined() && !was_joined {
         stream.note_joined();
     }

@@ -16,8 +16,9 @@ use super::cursor::{Cursor, START_OVER};
 use super::fetcher::{Cargo, EARLIEST, Fetcher, LATEST};
 use super::stream::{GRACE, Seat};
 use crate::broker::Tip;
-use crate::client::{Offset, Result};
+use crate::client::{Offset, Result, now_ms};
 use crate::kafka::mirroring::FindTips;
+use crate::record::Header;
 
 const FETCH_BYTES_MAX: usize = 2 << 20;
 /// Room in a request for what it says of each partition.
@@ -159,6 +160,11 @@ impl<'a> Lane<'a> {
                 "offsets {copied} to {last} were deleted from the source before they could be copied"
             );
             self.mirror.notices.warn(&stream.name, text);
+        }
+        if tip.offsets.start.max(source.start) >= copied {
+            stream.exposure.borrow_mut().note_safe(now_ms());
+        } else if let Some(last) = tip.last_header.as_deref().and_then(Header::parse) {
+            (stream.exposure.borrow_mut()).note_last_timestamp(last.max_timestamp());
         }
         let cursor = Cursor::new(tip, source.start);
         stream

@@ -9,6 +9,7 @@
 
 mod appender;
 mod cursor;
+mod exposure;
 mod fetcher;
 mod groups;
 mod lane;

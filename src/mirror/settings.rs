@@ -1,23 +1,30 @@
 //! Giving a copy its source's settings.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use anyhow::Result;
 
 use super::Mirror;
+use super::exposure::Terms;
 use super::topics::subject;
 use crate::client;
 use crate::cluster::{Edit, Setting, Support, TopicSettings};
 
+const TOMBSTONE_LIFE: &str = "delete.retention.ms";
+
 impl Mirror {
-    pub(super) async fn follow_settings(&self, topic: &str) -> Result<()> {
-        let (mut wanted, unusable) = translate(self.source.topic_settings(topic).await?);
+    pub(super) async fn follow_settings(&self, topic: &str, is_new: bool) -> Result<Terms> {
+        let theirs = self.source.topic_settings(topic).await?;
+        let ours = self.target.topic_settings(topic).await?;
+        let terms = terms(&theirs, if is_new { &theirs } else { &ours });
+        let (mut wanted, unusable) = translate(theirs);
         if !unusable.is_empty() {
             let text = format!("Leat has no use for {}", unusable.join(", "));
             (self.notices).inform(format!("settings of {}", subject(topic)), text);
         }
         let mut changes = Vec::new();
-        for setting in self.target.topic_settings(topic).await? {
+        for setting in ours {
             let value = wanted.remove(&setting.name);
             if value != setting.value.filter(|_| setting.overridden) {
                 changes.push((setting.name, value));
@@ -27,7 +34,24 @@ impl Mirror {
             let changes = changes.iter().map(|it| (it.0.as_str(), it.1.as_deref()));
             (self.target.alter_topic(topic, &Vec::from_iter(changes))).await?;
         }
-        Ok(())
+        Ok(terms)
+    }
+}
+
+/// A source is taken to promise nothing that it does not say.
+fn terms(source: &[client::Setting], former: &[client::Setting]) -> Terms {
+    fn value<T: FromStr>(settings: &[client::Setting], name: &str) -> Option<T> {
+        let setting = settings.iter().find(|it| it.name == name)?;
+        setting.value.as_ref()?.parse().ok()
+    }
+    let lead_ms = match value::<String>(source, "message.timestamp.type").as_deref() {
+        Some("LogAppendTime") => Some(0),
+        _ => value(source, "message.timestamp.after.max.ms"),
+    };
+    Terms {
+        tombstone_life_ms: value(source, TOMBSTONE_LIFE).unwrap_or(0),
+        former_life_ms: value(former, TOMBSTONE_LIFE).unwrap_or(0),
+        timestamp_lead_max_ms: lead_ms.unwrap_or(i64::MAX),
     }
 }
 

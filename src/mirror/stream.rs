@@ -2,14 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
 use super::Mirror;
+use super::exposure::{Exposure, Terms};
 use crate::broker::CopyPartition;
-use crate::client::{Offset, TopicPartition};
+use crate::client::{Offset, TopicPartition, now_ms};
+use crate::cluster::topic_created_ms;
 use crate::error::{ErrorCode, Refusal};
 
 /// Failures that pass within this time, as a change of leader does, are not worth a word.
@@ -40,12 +43,19 @@ pub struct Stream {
     pub is_joined: Cell<bool>,
     /// Since when the source has seemed to end before the copy.
     pub short_since: Cell<Option<Instant>>,
+    pub exposure: RefCell<Exposure>,
     /// Since when it has been failing, and why it last did.
     trouble: RefCell<Option<(Instant, String)>>,
 }
 
 impl Stream {
-    pub fn new(name: TopicPartition, source_id: Uuid, copy_id: Uuid, is_new: bool) -> Self {
+    pub fn new(
+        name: TopicPartition,
+        source_id: Uuid,
+        copy_id: Uuid,
+        is_new: bool,
+        terms: Terms,
+    ) -> Self {
         Self {
             copy: CopyPartition {
                 topic_id: copy_id,
@@ -61,6 +71,7 @@ impl Stream {
             goal: Cell::default(),
             is_joined: Cell::new(false),
             short_since: Cell::default(),
+            exposure: RefCell::new(Exposure::new(terms, topic_created_ms(copy_id))),
             trouble: RefCell::default(),
         }
     }
@@ -112,6 +123,13 @@ impl Stream {
         }
     }
 
+    /// The source has answered a fetch that was sent at `asked_ms`, if only by leaving this out.
+    pub fn note_answered(&self, asked_ms: i64) {
+        if let Some((copied, end)) = self.copied.get().zip(self.source_end.get()) {
+            self.exposure.borrow_mut().note_ends(copied, end, asked_ms);
+        }
+    }
+
     pub fn note_copied(&self, start: Offset, end: Offset) {
         self.copy_start.set(start);
         self.copied.set(Some(end));
@@ -158,6 +176,20 @@ impl<'a> Seat<'a> {
         if self.is_taken() {
             self.stream.standing.set(Standing::Stopped);
             let text = format_args!("no longer copied: {cause}");
+            self.mirror.notices.warn(&self.stream.name, text);
+        }
+    }
+
+    /// Warns if offsets that compaction has emptied may have held something that the copy needs.
+    pub fn weigh_gap(&self, missing: Range<Offset>, source_end: Offset) {
+        let mut exposure = self.stream.exposure.borrow_mut();
+        if let Some(suspect) = exposure.judge(missing, source_end, now_ms()) {
+            let (first, last) = (suspect.start, suspect.end + -1);
+            let text = format_args!(
+                "offsets {first} to {last} were compacted in the source, and may have waited longer \
+                 than delete.retention.ms to be copied. If tombstones or transaction markers are \
+                 gone, the copy keeps deleted keys or misreads transactions; delete it to start again"
+            );
             self.mirror.notices.warn(&self.stream.name, text);
         }
     }

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::Mirror;
 use super::cursor::START_OVER;
+use super::exposure::Terms;
 use super::stream::{Standing, Stream};
 use crate::client::{Destination, Error, NewTopic, Offset, OffsetAt, Topic, TopicPartition};
 use crate::cluster::{Mirroring, Origin};
@@ -155,11 +156,11 @@ impl Mirror {
             }
         };
         // Before any record, which the destination's default retention might delete.
-        self.follow_settings(name).await?;
+        let terms = self.follow_settings(name, mirroring.is_none()).await?;
         if copy.partitions.len() < partition_count {
             (self.target.add_partitions(name, partition_count as i32)).await?;
         }
-        self.add_streams(source, copy.id, mirroring.is_none());
+        self.add_streams(source, copy.id, mirroring.is_none(), terms);
         Ok(Fate::Followed)
     }
 
@@ -198,7 +199,7 @@ impl Mirror {
         Ok((!has_become_one).then_some("holds other data"))
     }
 
-    fn add_streams(&self, source: &Topic, copy_id: Uuid, is_new: bool) {
+    fn add_streams(&self, source: &Topic, copy_id: Uuid, is_new: bool, terms: Terms) {
         let (mut topics, source_id) = (self.topics.borrow_mut(), source.id);
         let is_current = |it: &Followed| (it.source_id, it.copy_id) == (source_id, copy_id);
         if !topics.get(&source.name).is_some_and(is_current) {
@@ -210,10 +211,13 @@ impl Mirror {
             topics.insert(source.name.clone(), followed);
         }
         let streams = &mut topics.get_mut(&source.name).expect("just ensured").streams;
+        (streams.iter()).for_each(|it| it.exposure.borrow_mut().set_terms(terms));
         let first = TopicPartition::new(source.name.as_str(), 0);
         for number in streams.len()..source.partitions.len() {
             let name = TopicPartition::new(first.topic.clone(), number as i32);
-            streams.push(Rc::new(Stream::new(name, source_id, copy_id, is_new)));
+            streams.push(Rc::new(Stream::new(
+                name, source_id, copy_id, is_new, terms,
+            )));
             self.unrouted.notify_one();
         }
     }

@@ -8,11 +8,13 @@ import subprocess
 from brokers import leat_binary
 
 from .batches import LENGTH_END, records_in, split
-from .calls import EARLIEST, fetch_fields, fetched
+from .calls import EARLIEST, Client, fetch_fields, fetched
+from .errors import Error
 from .shell import Shell
 from .transactions import Brokers
 from .wire import eventually
 
+COMPACTED = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
 # What a mirror adds to each producer id.
 PRODUCER_ID_STEP = 1 << 48
 KEPT_FIELDS = ("base_offset", "next_offset", "attributes", "base_timestamp", "max_timestamp")
@@ -78,6 +80,26 @@ class Mirror:
 
 def brokers_of(side):
     return Brokers(*getattr(side, "brokers", {1: side}).values())
+
+
+def settings_of(broker, topic):
+    with Client(broker) as client:
+        resources = [{"resource_type": 2, "resource_name": topic, "configuration_keys": None}]
+        [result] = client.call("DescribeConfigs", 4, resources=resources).results
+    return {config.name: config.value for config in result.configs}
+
+
+def commit(broker, group, topic, offset, metadata=""):
+    brokers = brokers_of(broker)
+    brokers.ask("FindCoordinator", 3, key=group)
+    partitions = [{"committed_offset": offset, "committed_metadata": metadata}]
+    fields = {"group_id": group, "topics": [{"name": topic, "partitions": partitions}]}
+    answer = brokers.ask("OffsetCommit", 8, lambda it: it.topics[0].partitions[0], **fields)
+    assert answer.error_code == Error.NONE
+
+
+def committed(broker, group, topic):
+    return brokers_of(broker).fetch_offset(group, topic).committed_offset
 
 
 def stored(side, topic, partition=0):
