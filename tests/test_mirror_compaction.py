@@ -25,11 +25,11 @@ def target():
         yield leat
 
 
-def compact_away(broker, client, topic, offset, timestamp=None):
+def compact_away(broker, client, topic, offset, age_ms=0):
     """Appends records, so that segments close, until the one at `offset` has gone."""
 
     def is_gone():
-        client.append(topic, batch(Record(b"v", b"tick", timestamp)))
+        client.append(topic, batch(Record(b"v", b"tick", now_ms() - age_ms)))
         time.sleep(0.15)
         batches = stored(broker, topic)[1]
         return all(record.offset != offset for each in batches for record in each.records)
@@ -82,12 +82,11 @@ def test_a_first_copy_of_old_records_raises_no_alarm_though_it_is_interrupted(
     scratch, broker, client, target
 ):
     topic = client.create_topic(1, COMPACTED | {"delete.retention.ms": HOUR_MS})
-    mirror, long_ago = Mirror(scratch, broker, target, topic), now_ms() - 100 * HOUR_MS
+    mirror, age_ms = Mirror(scratch, broker, target, topic), 100 * HOUR_MS
     for key in (b"first", b"second"):
-        client.append(topic, batch(Record(b"v", key, long_ago)))
-        tick = client.append(topic, batch(Record(b"v", b"tick", long_ago)))
-        client.append(topic, batch(Record(b"v", b"tick", long_ago + 1000)))
-        compact_away(broker, client, topic, tick, long_ago + 2000)
+        client.append(topic, batch(Record(b"v", key, now_ms() - age_ms)))
+        tick = client.append(topic, batch(Record(b"v", b"tick", now_ms() - age_ms)))
+        compact_away(broker, client, topic, tick, age_ms)
         mirror.once()
 
 
