@@ -95,7 +95,7 @@ pub static SETTINGS: &[Setting] = &[
     setting("compression.gzip.level", "-1", Int(-1..=9), NO_RECOMPRESSION),
     setting("compression.lz4.level", "9", Int(1..=17), NO_RECOMPRESSION),
     setting("compression.type", "producer", Word(CODECS),
-        DefaultOnly("batches are stored as they arrive, so choose the codec in the producer")),
+        Meaningless("batches are stored as they arrive, so choose the codec in the producer")),
     setting("compression.zstd.level", "3", Int(-131_072..=22), NO_RECOMPRESSION),
     setting("delete.retention.ms", "86400000", Long(0),
         Effective("how long compaction keeps a tombstone")),

@@ -93,7 +93,7 @@ mod tests {
             ("min.insync.replicas", "2", false),
             ("flush.ms", "5", false),
             ("segment.ms", "604800000", true),
-            ("compression.type", "lz4", true),
+            ("remote.storage.enable", "true", true),
             ("vendor.tier", "cold", true),
         ];
         let source = source.map(|(name, value, overridden)| client::Setting {
@@ -106,6 +106,6 @@ mod tests {
             Vec::from_iter(wanted.keys()),
             ["retention.ms", "segment.ms"]
         );
-        assert_eq!(unusable, ["compression.type=lz4", "vendor.tier=cold"]);
+        assert_eq!(unusable, ["remote.storage.enable=true", "vendor.tier=cold"]);
     }
 }
