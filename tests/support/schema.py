@@ -36,8 +36,8 @@ class Assorted(dict):
 
 
 @functools.cache
-def kafka_jars():
-    return Path(subprocess.check_output(ROOT / "scripts/fetch-kafka", text=True).strip())
+def kafka_jars(name="kafka"):
+    return Path(subprocess.check_output([ROOT / "scripts/fetch-kafka", name], text=True).strip())
 
 
 def client_jar():
