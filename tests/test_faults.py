@@ -86,6 +86,8 @@ def test_the_checker_notices_a_reader_going_backwards():
     log = sightings("a0 a1")
     history = History({each.name for each in log}, readings=[log[::-1]])
     assert set(anomalies(history, log)) == {"read out of order"}
+    history.readings = [log + log]
+    assert not anomalies(history, log)
 
 
 def transactions(text):

@@ -126,7 +126,10 @@ def _in_readings(history, log):
 
     for reading in (log, *history.readings):
         for sightings in by_partition(reading):
-            for before, after in pairwise(sightings):
+            # librdkafka can repeat records when a leader changes, with Kafka too (its bug 4953).
+            # The log is read at peace. A broker that rewound a reader would cause a client error.
+            firsts = sightings if reading is log else dict.fromkeys(sightings)
+            for before, after in pairwise(firsts):
                 if after.offset <= before.offset:
                     yield "read out of order", (before, after)
                 elif is_gap(before, after):
