@@ -264,3 +264,14 @@ def test_without_a_coordinator_librdkafka_is_given_one_that_it_will_ask_again(cl
     eventually(lambda: find(3).error_code == Error.COORDINATOR_NOT_AVAILABLE)
     assert (find(2).error_code, find(2).node_id) == (Error.NONE, survivor)
     assert cluster.call("OffsetFetch", 7, group_id="group").error_code == Error.NOT_COORDINATOR
+
+
+def test_a_coordinator_that_may_have_been_replaced_gives_no_offsets(cluster):
+    topic = cluster.create_topic()
+    cluster.await_rest()
+    cluster.commit("readers", topic, 1)
+    node = cluster.coordinator("readers")
+    with cluster.client(node) as client, cluster.pausing(*cluster.others(node)):
+        reply = client.call("OffsetFetch", 7, group_id="readers", topics=None)
+    assert reply.error_code in (Error.COORDINATOR_NOT_AVAILABLE, Error.NOT_COORDINATOR)
+    assert cluster.committed("readers") == [1]

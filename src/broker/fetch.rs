@@ -11,7 +11,6 @@ use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Bell;
 use crate::record::{self, Offset};
-use crate::storage::Payload;
 
 /// A waiting request holds memory, so it gets an empty answer after this long at most.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -198,9 +197,8 @@ impl Broker {
         let confirmations = refused.map(async |((_, read), result)| {
             let confirmed = async {
                 let partition = self.partition(read.target.group)?;
-                let replica = &partition.replica;
-                if read.offset >= partition.log_start() && !replica.is_sole_voter() {
-                    replica.committed(replica.propose(Payload::Blank)?).await?;
+                if read.offset >= partition.log_start() {
+                    partition.replica.confirm_lead().await?;
                 }
                 Ok::<_, Refusal>(())
             };

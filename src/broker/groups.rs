@@ -173,10 +173,18 @@ impl Broker {
         member: Option<Claimant>,
         partitions: Option<Vec<TopicPartition>>,
     ) -> Result<(BTreeMap<TopicPartition, Committed>, Partitions)> {
-        let found = self.ask(caller, Operation::Describe, group, move |it, group| {
-            let offsets = it.offsets(group, member.as_ref(), partitions.as_deref());
-            offsets.map(|offsets| (offsets, it.unstable(group)))
-        });
+        let found = self.on_group(
+            caller,
+            Operation::Describe,
+            group,
+            async move |broker, seat, group| {
+                let read = |it: &mut Coordinator| {
+                    let offsets = it.offsets(&group, member.as_ref(), partitions.as_deref());
+                    offsets.map(|offsets| (offsets, it.unstable(&group)))
+                };
+                seat.ask_current(&broker, read).await
+            },
+        );
         let ((mut offsets, mut unstable), access) = (found.await??, self.access(caller));
         let is_visible = |at: &TopicPartition| {
             let topic = access.catalog().topic_by_id(at.topic);

@@ -235,6 +235,16 @@ impl<I: Incumbent> Seat<I> {
         self.once_durable(reply, self.replica.ticket()).await
     }
 
+    /// Like [`Self::ask`], for a request that records nothing and whose reply must not be stale.
+    pub async fn ask_current<T>(
+        &self,
+        broker: &impl Appoints<I>,
+        request: impl FnOnce(&mut I) -> T,
+    ) -> Result<T, ErrorCode> {
+        self.replica.confirm_lead().await.or(Err(UNAVAILABLE))?;
+        self.ask(broker, request).await
+    }
+
     pub async fn once_durable<T>(&self, reply: T, decided: Ticket) -> Result<T, ErrorCode> {
         let committed = self.replica.committed(decided).await;
         committed.map(|()| reply).or(Err(UNAVAILABLE))

@@ -225,6 +225,15 @@ impl<M: Machine + ?Sized> Replica<M> {
         self.changed.until_some(outcome).await
     }
 
+    /// Proves that no other replica led before this call. A leader that has been cut off or paused
+    /// does not know that it has been replaced, and lacks what its successor has acknowledged.
+    pub async fn confirm_lead(&self) -> Result<(), Refusal> {
+        match self.is_sole_voter() {
+            true => Ok(()),
+            false => self.committed(self.propose(Payload::Blank)?).await,
+        }
+    }
+
     /// Waits until a restart would apply again everything that has been applied so far.
     pub async fn save_commit(&self) -> Result<(), StorageError> {
         let index = self.log.applied_index();

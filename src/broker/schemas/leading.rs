@@ -13,7 +13,7 @@ use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
 use crate::record::Offset;
 use crate::schema::{self, Change, Outcome, Piece};
-use crate::storage::{Compaction, Log, Payload, Rolling, StorageError};
+use crate::storage::{Compaction, Log, Rolling, StorageError};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// The registry may take this fraction of the memory budget.
@@ -170,13 +170,8 @@ impl Schemas {
     }
 }
 
-/// A leader that has been cut off or paused does not know that it has been replaced.
 async fn confirm_lead(log: &Partition) -> Result<(), Refusal> {
-    if log.replica.is_sole_voter() {
-        return Ok(());
-    }
-    let confirmed = log.replica.committed(log.replica.propose(Payload::Blank)?);
-    confirmed.await.map_err(|_| replaced())
+    log.replica.confirm_lead().await.map_err(|_| replaced())
 }
 
 /// Says that nothing was stored, and that another broker is to be asked.
