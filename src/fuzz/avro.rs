@@ -15,7 +15,7 @@ pub const PARSERS: &[Parser] = &[
         seeds: json_seeds,
     },
     Parser {
-        check: |input| split(input).is_some_and(|(schema, data)| check_data(&schema, data)),
+        check: check_data,
         seeds: data_seeds,
     },
 ];
@@ -62,23 +62,25 @@ fn check_json(input: &[u8]) -> bool {
     let Some((data, schema)) = split(input).and_then(encoded) else {
         return false;
     };
-    if let Err(cause) = decode(&schema, &data) {
-        assert!(is_limit(cause), "{cause}");
+    match round_trip(&schema, &data) {
+        Ok(()) => true,
+        Err(cause) if is_limit(&cause) => false,
+        Err(cause) => panic!("what was written cannot be read and written again: {cause}"),
     }
-    check_data(&schema, &data)
+}
+
+/// Another writer's data may be shown and yet not be written: a map with a key twice, say, or
+/// a decimal beyond its precision.
+fn check_data(input: &[u8]) -> bool {
+    split(input).is_some_and(|(schema, data)| round_trip(&schema, data).is_ok())
 }
 
 /// Data has several spellings, and so it is the JSON that must come back.
-fn check_data(schema: &Schema, data: &[u8]) -> bool {
-    let Ok(json) = decode(schema, data) else {
-        return false;
-    };
-    let mut again = Vec::new();
-    match schema.encode(&json, &mut again) {
-        Ok(()) => assert_eq!(decode(schema, &again), Ok(json)),
-        Err(cause) => assert!(is_limit(&cause), "{json}: {cause}"),
-    }
-    true
+fn round_trip(schema: &Schema, data: &[u8]) -> Result<(), String> {
+    let (json, mut again) = (decode(schema, data)?, Vec::new());
+    schema.encode(&json, &mut again)?;
+    assert_eq!(decode(schema, &again), Ok(json));
+    Ok(())
 }
 
 fn is_limit(cause: &str) -> bool {
