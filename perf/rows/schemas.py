@@ -22,7 +22,7 @@ def registration(number: int) -> bytes:
     fields = [{"name": f"field_{n}", "type": ["null", "string"], "default": None} for n in range(8)]
     schema = {"type": "record", "name": f"Event{number}", "fields": fields}
     body = json.dumps({"schema": json.dumps(schema)})
-    head = f"POST /subjects/topic-{number}-value/versions HTTP/1.1\r\nHost: leat\r\n"
+    head = f"POST /subjects/topic-{number}-value/versions HTTP/1.1\r\nHost: localhost\r\n"
     head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
     return f"{head}\r\n{body}".encode()
 
@@ -31,7 +31,7 @@ def look_ups(seconds: float) -> Iterator[bytes]:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         for schema_id in random.choices(range(1, SCHEMAS + 1), k=256):
-            yield b"GET /schemas/ids/%d HTTP/1.1\r\nHost: leat\r\n\r\n" % schema_id
+            yield b"GET /schemas/ids/%d HTTP/1.1\r\nHost: localhost\r\n\r\n" % schema_id
 
 
 def exchange(leat: Leat, requests: Iterator[bytes]) -> int:
