@@ -1,6 +1,9 @@
 """Retention by time and by size, and DeleteRecords."""
 
+import contextlib
+import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -115,3 +118,26 @@ def test_what_was_removed_stays_removed_after_a_crash(own_broker):
             client.await_partitions(topic, 1)
             assert client.bounds(topic) == (start, 3)
             assert client.append(topic, batch(b"d")) == 3
+
+
+def test_an_idle_partitions_file_is_closed_while_another_keeps_the_shard_busy(new_leat):
+    leat = new_leat({"shards": 1, "memory": "32MiB"}).start()
+
+    def open_files():
+        found = set()
+        for link in Path(f"/proc/{leat.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found.add(os.readlink(link))
+        return found
+
+    with Client(leat) as client:
+        idle, busy = client.create_topic(), client.create_topic()
+        client.append(idle, batch(QUARTER_MIB))
+        [segment] = map(os.path.realpath, leat.data_dir.rglob("*.segment"))
+        assert segment in open_files()
+
+        def is_closed_after_a_write():
+            client.append(busy, batch(bytes(100_000)))
+            return segment not in open_files()
+
+        eventually(is_closed_after_a_write)

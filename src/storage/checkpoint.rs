@@ -120,14 +120,18 @@ impl Store {
 
     pub(super) async fn keep_checkpointing(self: Rc<Self>) {
         let clock = &self.env.clock;
-        let mut last = clock.now();
+        let (mut last, mut swept) = (clock.now(), clock.now());
         loop {
             let due = self
                 .journal
                 .progress
                 .until(|| self.journal.backlog_bytes() >= self.backlog_bytes_due());
-            if clock.timeout(IDLE_FILE_SWEEP, due).await.is_none() {
+            let is_due = clock.timeout(IDLE_FILE_SWEEP, due).await.is_some();
+            if clock.now() - swept >= IDLE_FILE_SWEEP {
                 self.files.close_idle();
+                swept = clock.now();
+            }
+            if !is_due {
                 let has_batches = |log: &Rc<Log>| {
                     log.check_open().is_ok() && log.state().unplaced().next().is_some()
                 };
