@@ -23,9 +23,6 @@ LIBRARIES = {"p0": transactors.librdkafka, "p1": transactors.java}
 # How a transaction ends, by the name of the Writer's method, and how often.
 ENDINGS = {"commit": 70, "abort": 14, "crash_in_commit": 8, "crash": 3, "linger": 4, "desert": 1}
 RECORDS_MAX = 8
-# An abort that purges a batch awaiting its retry makes librdkafka skip a sequence number. Its next
-# write to that partition is rightly refused, and that transaction fails with one of these.
-SKIPPED = ("_PURGE_QUEUE", "OUT_OF_ORDER_SEQUENCE_NUMBER")
 TIMEOUT_MS, DESERTED_TIMEOUT_MS = 2 * PATIENCE_SECONDS * 1000, 3000
 OFFSET_READ_SHARE = 0.3
 
@@ -89,7 +86,7 @@ class Writer:
         self._open_producer, self._observer = open_producer, observer
         self._record_numbers, self._number, self._sent = itertools.count(), 0, []
         self._commit_seconds = deque([0.005], maxlen=9)
-        self.producer, self._hasty = self._open(), None
+        self.producer = self._open()
 
     def transact(self, ending):
         self._number, self._sent = self._number + 1, []
@@ -97,11 +94,6 @@ class Writer:
             outcome = getattr(self, ending)()
         except HungError:
             logging.getLogger("faults").info("  %s hung, and is replaced", self.name)
-            self._replace()
-            outcome = Outcome.ABORTED
-        except TransactionError as error:
-            if not (self.producer is self._hasty and any(it in str(error) for it in SKIPPED)):
-                raise
             self._replace()
             outcome = Outcome.ABORTED
         # Reading it every time would never let a transaction follow hard on the one before.
@@ -129,10 +121,10 @@ class Writer:
 
     def abort(self):
         self._write()
-        if random.random() < 0.7:
+        # If librdkafka aborts with batches due for a retry, it skips their sequence numbers, or
+        # waits for them without sending them. So only Java aborts with records on their way.
+        if LIBRARIES[self.name] is transactors.librdkafka or random.random() < 0.7:
             self.producer.flush()
-        else:
-            self._hasty = self.producer
         self.producer.abort()
         return Outcome.ABORTED
 
