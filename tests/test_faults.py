@@ -8,7 +8,9 @@ import subprocess
 import pytest
 
 from brokers import ROOT
+from faults.flatness import keeps_growing
 from faults.nemesis import COMMIT_FAULTS, DISK_FAULTS, NETWORK_FAULTS, PROCESS_FAULTS
+from support import transactors
 from support.history import History, Name, Outcome, Sighting, Transaction, anomalies
 from support.transaction_traffic import TransactionTraffic
 from support.wire import eventually
@@ -51,6 +53,40 @@ def test_readers_that_are_shown_aborted_records_are_caught(new_cluster):
     traffic = TransactionTraffic(cluster, cluster.create_topic(2), isolation="read_uncommitted")
     with traffic:
         eventually(lambda: "aborted read" in traffic.audit(), 120)
+
+
+def test_a_producer_that_gives_up_in_a_commit_is_replaced_and_counted(new_cluster, monkeypatch):
+    cluster, commit = new_cluster(1), transactors.Librdkafka.commit
+
+    def commit_unheard(producer):
+        monkeypatch.undo()
+        commit(producer)
+        raise transactors.GaveUpError("no answer")
+
+    monkeypatch.setattr(transactors.Librdkafka, "commit", commit_unheard)
+    with TransactionTraffic(cluster, cluster.create_topic(2)) as traffic:
+        eventually(lambda: traffic.history.gave_up)
+        traffic.verify()
+    assert traffic.history.gave_up == ["p0: no answer"]
+
+
+def test_the_checker_excuses_only_a_few_producers_that_give_up():
+    assert not anomalies(History(gave_up=["late"] * 2), [])
+    assert set(anomalies(History(gave_up=["late"] * 3), [])) == {"too many gave up"}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([10, 50, 90, 100, 100, 100, 100, 100, 100], False),
+        ([100, 100, 100, 100, 100, 100, 100, 500, 100], False),
+        (range(100, 190, 10), True),
+        ([100] * 6 + [116] * 3, True),
+    ],
+    ids=["warming up", "a spike", "a leak", "a late step"],
+)
+def test_only_lasting_growth_fails_an_endurance_run(values, expected):
+    assert keeps_growing(values) is expected
 
 
 def sightings(text):

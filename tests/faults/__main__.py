@@ -20,7 +20,8 @@ from support.history import summary
 from support.traffic import Traffic
 from support.transaction_traffic import TransactionTraffic
 
-from .endurance import Churn, staying_flat
+from .endurance import Churn
+from .flatness import staying_flat
 from .nemesis import (
     COMMIT_FAULTS,
     DISK_FAULTS,
@@ -143,7 +144,7 @@ class Trial:
         say("checked: %d faults, %d records acknowledged, %d read", *counts)
         if history.transactions is not None:
             outcomes = Counter(each.outcome.name.lower() for each in list(history.transactions))
-            say("  transactions: %s", dict(outcomes))
+            say("  transactions: %s; %d producers gave up", dict(outcomes), len(history.gave_up))
         assert not found, f"anomalies:\n{summary(found)}"
 
     def _expect_all_running(self):
@@ -166,9 +167,10 @@ def run(arguments, directory):
             traffic.await_progress()
             spared, churn = [], None
             if arguments.endure:
-                spared, churn = [1], stack.enter_context(Churn(cluster))
                 growing_logs = range(FIRST_PARTITION_LOG, FIRST_PARTITION_LOG + PARTITIONS)
-                stack.enter_context(staying_flat(cluster[1], growing_logs, say))
+                samples_path = directory.with_suffix(".csv")
+                stack.enter_context(staying_flat(cluster[1], growing_logs, samples_path, say))
+                spared, churn = [1], stack.enter_context(Churn(cluster, say))
             trial = Trial(cluster, Nemesis(cluster, network, traffic, rng, spared), traffic)
             audit_seconds = max(AUDIT_SECONDS, (arguments.minutes or 0) * 60 / AUDITS_MAX)
             audited = time.monotonic()

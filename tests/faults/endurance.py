@@ -1,19 +1,14 @@
-"""What an endurance run adds: load that retention and compaction keep in check, and a watch on
-what one broker, which is never restarted, holds on to."""
+"""The load that an endurance run adds, which only retention and compaction keep in check."""
 
-import contextlib
 import itertools
-import os
 import random
-import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from support.calls import MIB
-from support.disk import stored_bytes
+from support.calls import EARLIEST, MIB
 from support.traffic import CONSUMING, IMPATIENT, PASSING, PRODUCING
 
 TICK_SECONDS = 0.1
@@ -21,20 +16,19 @@ EXPIRING = {"segment.bytes": 10 * MIB, "retention.bytes": 100 * MIB}
 EXPIRING_VALUE_BYTES = 100_000
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": MIB, "delete.retention.ms": 10_000}
 KEYS, UPDATES_A_TICK = 500, 10
-SAMPLE_SECONDS = 5
-# How much more the last third of a run may hold than the middle one.
-GROWTH_MAX = 1.15
 
 
 class Churn:
-    """Runs inside a `with` block, and at its end checks that nothing was lost."""
+    """Runs inside a `with` block, and at its end checks that what should stay has stayed,
+    and that most of the rest has gone."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, say):
         self.cluster, self.settings = cluster, {"bootstrap.servers": cluster.address, **IMPATIENT}
         size = len(cluster.brokers)
         self.expiring = cluster.create_topic(1, EXPIRING, replication_factor=size)
         self.compacted = cluster.create_topic(1, COMPACTED, replication_factor=size)
-        self.latest, self.sent, self.read = {}, 0, 0
+        self.latest, self.sent, self.read, self.repeated = {}, 0, 0, 0
+        self._say = say
         self._ending, self._ended = threading.Event(), threading.Event()
 
     def __enter__(self):
@@ -49,13 +43,30 @@ class Churn:
         self._threads.shutdown()
         if not error:
             self.raise_failures()
-            stored = {each.key: each.value for each in self.cluster.scan(self.compacted)}
-            assert without_deleted(stored) == without_deleted(self.latest)
+            self._check_retention()
+            self._check_compaction()
 
     def raise_failures(self):
         for task in self._tasks:
             if task.done():
                 task.result()
+
+    def _check_retention(self):
+        start = self.cluster.on_leader(
+            self.expiring, 0, lambda client: client.list_offset(self.expiring, EARLIEST)
+        ).offset
+        kept = self.sent - start
+        self._say("retention kept %d of %d records; %d read twice", kept, self.sent, self.repeated)
+        assert self.cluster.end(self.expiring) == self.sent
+        kept_share = kept * EXPIRING_VALUE_BYTES / EXPIRING["retention.bytes"]
+        assert 0.9 < kept_share < 2, f"{kept_share:.0%} of retention.bytes was kept"
+
+    def _check_compaction(self):
+        kept, written = self.cluster.scan(self.compacted), self.sent * UPDATES_A_TICK
+        self._say("compaction kept %d of %d records", len(kept), written)
+        stored = {each.key: each.value for each in kept}
+        assert without_deleted(stored) == without_deleted(self.latest)
+        assert len(kept) < written / 2, "compaction has not kept up"
 
     def _write(self):
         producer, failures = Producer(self.settings | PRODUCING), []
@@ -75,7 +86,8 @@ class Churn:
             self._ending.set()
 
     def _follow(self):
-        """Every record of the expiring topic is read once, in order, before it expires."""
+        """Every record of the expiring topic is read, in order, before it expires. As in the
+        history's check, librdkafka may repeat some."""
         alone = {"group.id": "churn", "enable.auto.commit": False, "auto.offset.reset": "error"}
         with Consumer(self.settings | CONSUMING | alone) as consumer:
             consumer.assign([TopicPartition(self.expiring, 0, OFFSET_BEGINNING)])
@@ -86,8 +98,12 @@ class Churn:
                     if error := message.error():
                         assert error.code() in PASSING, error
                         continue
-                    assert (message.offset(), int(message.key())) == (self.read, self.read)
-                    self.read, progressed = self.read + 1, time.monotonic()
+                    offset, number = message.offset(), int(message.key())
+                    assert offset == number <= self.read, (offset, number, self.read)
+                    if offset < self.read:
+                        self.repeated += 1
+                    else:
+                        self.read, progressed = self.read + 1, time.monotonic()
 
     def _is_level(self):
         return self.read >= self.sent
@@ -95,35 +111,3 @@ class Churn:
 
 def without_deleted(values):
     return {key: value for key, value in values.items() if value is not None}
-
-
-@contextlib.contextmanager
-def staying_flat(broker, growing_logs, say):
-    """`growing_logs` names the directories of the partitions that keep everything."""
-    samples, ending = [], threading.Event()
-
-    def sample():
-        while not ending.wait(SAMPLE_SECONDS):
-            kept_bytes = sum(stored_bytes(broker, f"logs/{log}") for log in growing_logs)
-            samples.append(
-                {
-                    "resident MiB": broker.memory_bytes() / MIB,
-                    "open files": len(os.listdir(f"/proc/{broker.pid}/fd")),
-                    "disk MiB": (stored_bytes(broker) - kept_bytes) / MIB,
-                }
-            )
-
-    with ThreadPoolExecutor(1) as thread:
-        sampling = thread.submit(sample)
-        try:
-            yield
-        finally:
-            ending.set()
-        sampling.result()
-    third, grown = len(samples) // 3, []
-    for name in samples[0]:
-        values = [each[name] for each in samples]
-        medians = [statistics.median(values[at * third :][:third]) for at in range(3)]
-        say("%s by thirds of the run: %.0f, %.0f, %.0f; at most %.0f", name, *medians, max(values))
-        grown += [name] * (medians[2] > medians[1] * GROWTH_MAX)
-    assert not grown, f"these kept growing: {grown}"

@@ -7,6 +7,9 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+# Clients have bugs that make them give up now and then. If many do, suspect the broker.
+GIVE_UPS_EXCUSED, TRANSACTIONS_A_GIVE_UP = 2, 2000
+
 
 class Name(NamedTuple):
     """Every record has its own. A producer sends its numbers in rising order."""
@@ -26,7 +29,7 @@ class Outcome(Enum):
     COMMITTED = auto()
     # It was aborted, abandoned or fenced: no commit was asked for while one could succeed.
     ABORTED = auto()
-    # A commit was asked for, and nobody waited for the answer.
+    # A commit was asked for, and no answer came while anybody waited.
     UNKNOWN = auto()
 
 
@@ -53,6 +56,8 @@ class History:
     # Those that have ended, or None if the producers use none. With transactions, every reader is
     # read_committed, and a record counts as acknowledged once its commit is.
     transactions: list[Transaction] | None = None
+    # Why each producer that ran out of time, and was replaced, did so.
+    gave_up: list[str] = field(default_factory=list)
 
     def copy(self):
         """What has happened so far, while clients go on. It shares `sent`, which only grows."""
@@ -62,6 +67,7 @@ class History:
             acknowledged=list(self.acknowledged),
             readings=readings,
             errors=list(self.errors),
+            gave_up=list(self.gave_up),
             transactions=None if self.transactions is None else list(self.transactions),
         )
 
@@ -81,6 +87,9 @@ def anomalies(history, log):
             found[kind].append(example)
     if history.errors:
         found["client error"] = history.errors
+    excused = GIVE_UPS_EXCUSED + len(history.transactions or ()) // TRANSACTIONS_A_GIVE_UP
+    if len(history.gave_up) > excused:
+        found["too many gave up"] = history.gave_up
     return dict(found)
 
 

@@ -16,13 +16,15 @@ from confluent_kafka import KafkaException, TopicPartition
 from . import transactors
 from .history import Name, Outcome, Sighting, Transaction
 from .traffic import TICK_SECONDS, Traffic, value_of
-from .transactors import PATIENCE_SECONDS, HungError, TransactionError
+from .transactors import GaveUpError, TransactionError
 from .wire import eventually
 
 LIBRARIES = {"p0": transactors.librdkafka, "p1": transactors.java}
 # How a transaction ends, by the name of the Writer's method, and how often.
 ENDINGS = {"commit": 70, "abort": 14, "crash_in_commit": 8, "crash": 3, "linger": 4, "desert": 1}
 RECORDS_MAX = 8
+# The longest wait for the cluster, however many producers it takes.
+PATIENCE_SECONDS = 90
 TIMEOUT_MS, DESERTED_TIMEOUT_MS = 2 * PATIENCE_SECONDS * 1000, 3000
 OFFSET_READ_SHARE = 0.3
 
@@ -73,29 +75,29 @@ class TransactionTraffic(Traffic):
                     writer.transact(*random.choices(list(ENDINGS), ENDINGS.values()))
                 writer.producer.drop()
             except TransactionError as error:
-                self.history.errors.append(f"{name} gave up: {error}")
+                self.history.errors.append(f"{name} failed: {error}")
 
 
 class Writer:
-    """One transactional id, and the producers that have it in turn. None of its calls may fail,
-    except those of a producer that it has fenced or left to time out."""
+    """One transactional id, and the producers that have it in turn. No call may be refused, except
+    those of a producer that it has fenced or left to time out. One that gives up is replaced."""
 
     def __init__(self, traffic, name, group, open_producer, observer):
         self.traffic, self.history, self.name, self.group = traffic, traffic.history, name, group
         self.transactional_id = f"writer-{group}"
         self._open_producer, self._observer = open_producer, observer
         self._record_numbers, self._number, self._sent = itertools.count(), 0, []
-        self._commit_seconds = deque([0.005], maxlen=9)
+        self._commit_seconds, self._may_commit = deque([0.005], maxlen=9), False
         self.producer = self._open()
 
     def transact(self, ending):
-        self._number, self._sent = self._number + 1, []
+        self._number, self._sent, self._may_commit = self._number + 1, [], False
         try:
             outcome = getattr(self, ending)()
-        except HungError:
-            logging.getLogger("faults").info("  %s hung, and is replaced", self.name)
+        except GaveUpError as error:
+            self._count(error)
             self._replace()
-            outcome = Outcome.ABORTED
+            outcome = Outcome.UNKNOWN if self._may_commit else Outcome.ABORTED
         # Reading it every time would never let a transaction follow hard on the one before.
         is_read = outcome is not Outcome.COMMITTED or random.random() < OFFSET_READ_SHARE
         offset = self._stable_offset() if is_read else None
@@ -110,7 +112,7 @@ class Writer:
         partitions = [partition for partition, _ in self._sent]
         commit = Commit(self.transactional_id, self.group, partitions, self._usual_seconds())
         self.traffic.before_commit(commit)
-        started = time.monotonic()
+        started, self._may_commit = time.monotonic(), True
         self.producer.commit()
         self._commit_seconds.append(time.monotonic() - started)
         self.history.acknowledged += [
@@ -167,7 +169,21 @@ class Writer:
         return Outcome.ABORTED
 
     def _open(self, timeout_ms=TIMEOUT_MS):
-        return self._open_producer(self.transactional_id, timeout_ms)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            producer = self._open_producer(self.transactional_id, timeout_ms)
+            try:
+                producer.init()
+            except GaveUpError as error:
+                self._count(error)
+                producer.drop()
+            else:
+                return producer
+        raise TransactionError(f"no producer could start in {PATIENCE_SECONDS} s")
+
+    def _count(self, error):
+        logging.getLogger("faults").info("  %s gave up, and is replaced: %s", self.name, error)
+        self.history.gave_up.append(f"{self.name}: {error}")
 
     def _replace(self, timeout_ms=TIMEOUT_MS):
         self.producer.drop()

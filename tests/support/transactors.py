@@ -11,20 +11,21 @@ import queue
 import subprocess
 import threading
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from .drivers import java_program
 from .traffic import IMPATIENT
 
-# No call gives up sooner, and no fault lasts as long.
-PATIENCE_SECONDS = 90
-HUNG_SECONDS = 30
+# How long a producer may wait in one call. No fault lasts as long.
+CALL_SECONDS = 30
+TIME_OUTS = {KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError._MSG_TIMED_OUT}
 JAVA_SETTINGS = {
     "request.timeout.ms": 3000,
     "socket.connection.setup.timeout.ms": 2000,
     "socket.connection.setup.timeout.max.ms": 2000,
     "retry.backoff.max.ms": 300,
-    "max.block.ms": PATIENCE_SECONDS * 1000,
+    "max.block.ms": CALL_SECONDS * 1000,
+    "delivery.timeout.ms": CALL_SECONDS * 1000,
 }
 
 
@@ -32,19 +33,20 @@ class TransactionError(Exception):
     pass
 
 
-class HungError(Exception):
-    """librdkafka waits for ever, whatever its time-out, to send offsets to a coordinator that it
-    has discarded. It does so after a long outage, with Kafka too. Only a new producer helps."""
+class GaveUpError(TransactionError):
+    """A call ran out of time without being refused. An application would open a new producer."""
 
 
 class Librdkafka:
     def __init__(self, address, topic, transactional_id, timeout_ms):
         own = {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms}
         settings = {"bootstrap.servers": address, "request.timeout.ms": 2000, "debug": "eos"}
-        # Going back to the bootstrap addresses would discard every broker: see HungError.
+        # Going back to the bootstrap addresses would discard every broker: see send_offset.
         settings["metadata.recovery.strategy"] = "none"
         self._producer, self._topic = Producer(settings | IMPATIENT | own), topic
-        self._call("init_transactions", PATIENCE_SECONDS)
+
+    def init(self):
+        self._call("init_transactions", CALL_SECONDS)
 
     def begin(self):
         self._deliveries = {}
@@ -60,7 +62,9 @@ class Librdkafka:
         self._call("produce", self._topic, value, key, partition, delivered)
 
     def send_offset(self, group, offset):
-        arguments = [TopicPartition(self._topic, 0, offset)], _metadata_of(group), PATIENCE_SECONDS
+        """librdkafka waits for ever, whatever its time-out, for a coordinator that it has
+        discarded. It does so after a long outage, with Kafka too."""
+        arguments = [TopicPartition(self._topic, 0, offset)], _metadata_of(group), CALL_SECONDS
         errors = queue.SimpleQueue()
 
         def send():
@@ -71,21 +75,23 @@ class Librdkafka:
 
         threading.Thread(target=send, daemon=True).start()
         try:
-            if error := errors.get(timeout=HUNG_SECONDS):
+            if error := errors.get(timeout=CALL_SECONDS):
                 raise error
         except queue.Empty:
-            raise HungError from None
+            raise GaveUpError("send_offsets_to_transaction: hung") from None
 
     def flush(self):
         """The offsets of this transaction's records."""
-        self._call("flush", PATIENCE_SECONDS)
+        self._call("flush", CALL_SECONDS)
         for message in self._deliveries.values():
-            if message is None or message.error():
-                raise TransactionError("timed out" if message is None else message.error())
+            if message is None:
+                raise GaveUpError("flush: timed out")
+            if error := message.error():
+                raise _failure("flush", error)
         return [message.offset() for message in self._deliveries.values()]
 
     def commit(self):
-        self._call("commit_transaction", PATIENCE_SECONDS)
+        self._call("commit_transaction", CALL_SECONDS)
 
     def start_commit(self, seconds):
         """Waits that long for the outcome, and no longer."""
@@ -93,7 +99,7 @@ class Librdkafka:
             self._call("commit_transaction", seconds)
 
     def abort(self):
-        self._call("abort_transaction", PATIENCE_SECONDS)
+        self._call("abort_transaction", CALL_SECONDS)
 
     def drop(self):
         """Goes away as if it had crashed."""
@@ -103,7 +109,13 @@ class Librdkafka:
         try:
             return getattr(self._producer, method)(*arguments)
         except KafkaException as error:
-            raise TransactionError(f"{method}: {error}") from None
+            raise _failure(method, error.args[0]) from None
+
+
+def _failure(call, error):
+    """librdkafka calls an error retriable if it was still retrying when the time ran out."""
+    is_late = not error.fatal() and (error.retriable() or error.code() in TIME_OUTS)
+    return (GaveUpError if is_late else TransactionError)(f"{call}: {error}")
 
 
 @functools.cache
@@ -118,8 +130,10 @@ class Java:
     def __init__(self, process, address, transactional_id, timeout_ms):
         self._process, self._name = process, next(self._names)
         own = {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms}
-        settings = {"bootstrap.servers": address} | JAVA_SETTINGS | own
-        self._call("open", *(f"{name}={value}" for name, value in settings.items()))
+        self._settings = {"bootstrap.servers": address} | JAVA_SETTINGS | own
+
+    def init(self):
+        self._call("open", *(f"{name}={value}" for name, value in self._settings.items()))
 
     def begin(self):
         self._call("begin")
@@ -149,7 +163,9 @@ class Java:
         print(self._name, verb, *arguments, file=self._process.stdin, flush=True)
         verdict, *words = self._process.stdout.readline().split()
         if verdict != "ok":
-            raise TransactionError(f"{verb}: {' '.join(words)}")
+            cause = " ".join(words)
+            is_late = "kafka.common.errors.TimeoutException" in cause
+            raise (GaveUpError if is_late else TransactionError)(f"{verb}: {cause}")
         return words
 
 
