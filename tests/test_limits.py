@@ -9,6 +9,7 @@ import re
 import struct
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
@@ -30,6 +31,7 @@ from support.calls import MIB, Client, unique_name
 from support.errors import Error
 from support.groups import Consumer, Outsider
 from support.limits import assert_within_budget
+from support.native import PING, SUBSCRIBE, Native
 from support.registry import RefusedError, Registry, record, reference
 from support.schema import uvarint
 from support.security import Site, upsertion
@@ -120,10 +122,10 @@ def start_another(leat, settings):
         raise RefusedError("exited", other.log()) from None
 
 
-def command(leat, *words):
+def command(leat, *words, stdin=b""):
     shell = Shell(leat.address)
     shell.environment["LEAT_REGISTRY"] = f"http://{leat.http_address}"
-    status, _, complaint = shell.run(*words)
+    status, _, complaint = shell.run(*words, stdin=stdin)
     if status != 0:
         raise RefusedError(status, complaint)
 
@@ -248,6 +250,29 @@ def pattern_bytes(leat, n):
         check(member.join(subscribed_topic_regex="(?x)t".ljust(n)))
 
 
+@limit("native-protocol", "Length of any other frame", MIB, "1048576")
+def native_frame_bytes(leat, n):
+    """A frame of the right length is read, and only then found to be too long for a Ping."""
+    with Native(leat) as client, pytest.raises(ConnectionError) as goodbye:
+        client.socket.sendall(struct.pack(">IH", n, PING) + bytes(n - 2 if n <= MIB else 0))
+        client.hear()
+    if str(MIB) in str(goodbye.value):
+        raise RefusedError("goodbye", goodbye.value)
+
+
+@limit("native-protocol", "Subscriptions on a", 16_384, "at most 16384", memory_mib=128)
+def native_subscriptions(leat, n):
+    with Client(leat) as admin, Native(leat) as client:
+        _, handle = client.resolve(admin.create_topic())
+        entries = [struct.pack(">IQqI", number, handle, 0, 1) for number in range(n)]
+        for some in (entries[:1], entries[1:]):
+            client.tell(SUBSCRIBE, b"".join(some))
+        try:
+            client.ping()
+        except ConnectionError as goodbye:
+            raise RefusedError("goodbye", goodbye) from None
+
+
 @limit("transactions", "A transactional id |", 32_767, "INVALID_REQUEST")
 def transactional_id_bytes(leat, n):
     check_code(Transactor(Brokers(leat), transactional_id="t" * n).init())
@@ -280,6 +305,18 @@ def schema_references(leat, n):
     registry.register(unique_name(), record(part="Part"), references=references)
 
 
+@limit("schemas", "All that it refers to", 4 * MIB, "42209.*4 MiB", memory_mib=256)
+def referred_bytes(leat, n):
+    """What counts is the stored text, which has no white space."""
+    registry, sizes = Registry(leat), [n // 5] * 4 + [n - n // 5 * 4]
+    names = [unique_name() for _ in sizes]
+    for name, size in zip(names, sizes, strict=True):
+        empty = record(name) | {"doc": ""}
+        filler = size - len(json.dumps(empty, separators=",:"))
+        registry.register(name, empty | {"doc": "x" * filler})
+    registry.register(unique_name(), record(), references=list(map(reference, names)))
+
+
 @limit("schemas", "All that it refers to", 256, "42201.*256 levels")
 def type_levels(leat, n):
     """JSON allows too few levels for one schema, so each of a chain adds up to 100."""
@@ -295,6 +332,55 @@ def type_levels(leat, n):
 @limit("schemas", "| A subject", 512, "42208.*512 bytes")
 def subject_bytes(leat, n):
     Registry(leat).register("s" * n, record())
+
+
+@limit("schemas", "| A subject", 10_000, "42205.*10000 versions")
+def subject_versions(leat, n):
+    """Importing spares each version the comparison with those before."""
+    registry = Registry(leat)
+    registry("PUT", "/mode?force=true", {"mode": "IMPORT"})
+    registry.register("s", "int", id=1, version=1)
+    missing = range(len(registry.get("/subjects/s/versions")) + 1, n + 1)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda it: registry.register("s", "int", id=1, version=it), missing))
+
+
+def encode_value(leat, schema, text):
+    topic = unique_name()
+    Registry(leat).register(f"{topic}-value", schema)
+    command(leat, "produce", topic, "--avro", stdin=text.encode())
+
+
+def print_value(leat, schema, value):
+    schema_id = Registry(leat).register(unique_name(), schema)
+    with Client(leat) as client:
+        topic = client.create_topic()
+        client.append(topic, batch(struct.pack(">BI", 0, schema_id) + value))
+    command(leat, "consume", topic, "--avro")
+
+
+TREE = record("Tree", twigs={"type": "array", "items": "Tree"})
+FOREST = {"type": "array", "items": TREE}
+
+
+@limit("schemas", "that `produce` encodes", 127, "line 1.*127 levels")
+def encoded_levels(leat, n):
+    trees, is_odd = divmod(n, 2)
+    text = '{"twigs":[' * trees + "]}" * trees
+    encode_value(leat, *((FOREST, f"[{text}]") if is_odd else (TREE, text)))
+
+
+@limit("schemas", "that `consume` prints", 256, "too deep")
+def printed_levels(leat, n):
+    """The levels are those below the outermost. All arrays but the last hold one tree."""
+    arrays = n // 2 + 1
+    print_value(leat, TREE if n % 2 else FOREST, b"\2" * (arrays - 1) + bytes(arrays))
+
+
+@limit("schemas", "| A decimal", 1000, "line 1.*decimal")
+def decimal_digits(leat, n):
+    schema = {"type": "bytes", "logicalType": "decimal", "precision": 1000}
+    encode_value(leat, schema, json.dumps("9" * n))
 
 
 @limit("monitoring", "for a body", 2 * MIB, "413.*2 MiB")
@@ -342,6 +428,20 @@ def configuration_bytes(leat, n):
     start_another(leat, {"config": file(leat, "#" * n)})
 
 
+@limit("limits", "`--shards`", 1024, "--shards.*1024")
+def shards(leat, n):
+    """So many would need 32 GiB, so it is enough that only the memory is then found wanting."""
+    with pytest.raises(RefusedError) as refusal:
+        start_another(leat, {"shards": n, "memory": "32MiB"})
+    if "--memory" not in refusal.value.message:
+        raise refusal.value
+
+
+@limit("limits", "The cluster's secret", 4096, "4096 bytes")
+def secret_bytes(leat, n):
+    start_another(leat, {"peer-listen": "127.0.0.1:0", "cluster-secret-file": file(leat, "s" * n)})
+
+
 @limit("limits", "A group's timeouts", 24, "at most 24d")
 def group_timeout_days(leat, n):
     start_another(leat, {"group-max-session-timeout": f"{n}d"})
@@ -350,6 +450,29 @@ def group_timeout_days(leat, n):
 @limit("limits", "A profile", 4 * MIB, "larger than 4 MiB")
 def profile_bytes(leat, n):
     command(leat, "topic", "list", "--profile", file(leat, "#" * n))
+
+
+def add_acls(leat, names):
+    for start in range(0, len(names), 5000):
+        with Administrator(leat) as admin:
+            some = names[start : start + 5000]
+            check(*admin.try_create(*(acl("u", READ, TOPIC, name) for name in some)))
+
+
+@limit("access", "| ACLs |", 50_000, "POLICY_VIOLATION.*50000 ACLs", memory_mib=800, logins=True)
+def acls(leat, n):
+    """The broker has the first 50,000 when it is asked for more."""
+    add_acls(leat, [f"t{number}" for number in range(50_000 * (n > 50_000), n)])
+
+
+@limit("access", "| ACLs |", 4 * MIB, "POLICY_VIOLATION.*4 MiB", memory_mib=256, logins=True)
+def acl_names_bytes(leat, n):
+    """With the user's, the names of an ACL have 512 bytes. Only the last one is ever longer."""
+    names = [f"{number:0511}" for number in range(n // 512)]
+    with Administrator(leat) as admin:
+        last = acl_filter("u", resource_name_filter=names[-1])
+        check(*admin.client.call("DeleteAcls", 3, filters=[last]).filter_results)
+    add_acls(leat, [*names[:-1], names[-1] + "x" * (n % 512)])
 
 
 @limit("access", "filters in one DeleteAcls", 1000, "POLICY_VIOLATION.*1000 ", logins=True)
@@ -387,6 +510,26 @@ def test_a_limit_is_stated_can_be_reached_and_cannot_be_passed(row, new_leat, sc
         assert time.monotonic() - started < REFUSAL_SECONDS
         assert web.get(leat, "/readyz")[0] == 200
         assert_within_budget(leat)
+
+
+def test_a_pattern_that_compiles_to_too_much_is_refused(new_leat):
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat, Consumer(leat, "g") as member:
+        refusal = member.join(subscribed_topic_regex="(t{1000}){1000}")
+        assert refusal.error_code == Error.INVALID_REGULAR_EXPRESSION
+        assert str(MIB) in refusal.error_message
+        check(member.join(subscribed_topic_regex="(t{1000}){10}"))
+        assert_within_budget(leat)
+
+
+@pytest.mark.leat_only("Kafka has no schema registry")
+def test_a_few_bytes_of_avro_are_printed_as_no_more_than_16_mib(broker):
+    def print_nulls(count):
+        print_value(broker, {"type": "array", "items": "null"}, uvarint(2 * count) + b"\0")
+
+    fitting = 16 * MIB // len("null,")
+    print_nulls(fitting)
+    with pytest.raises(RefusedError, match="too large"):
+        print_nulls(fitting + 2)
 
 
 @pytest.mark.parametrize(
