@@ -48,17 +48,26 @@ func main() {
 	if library == "sarama" {
 		produce, consume = saramaProduce, saramaConsume
 	}
-	if command == "produce" {
+	switch command {
+	case "produce":
 		produce(args[0], args[1], args[2], inputRecords())
-		return
+	case "send-lines":
+		franzSendLines(args[0], args[1])
+	case "print-lines":
+		franzPrintLines(args[0], args[1], args[2])
+	default:
+		consume(untilEndOfInput(), member{args[0], args[1], args[2], args[3], args[4]})
 	}
-	untilEndOfInput, cancel := context.WithCancel(context.Background())
+}
+
+func untilEndOfInput() context.Context {
+	running, cancel := context.WithCancel(context.Background())
 	go func() {
 		_, err := io.ReadAll(os.Stdin)
 		check(err)
 		cancel()
 	}()
-	consume(untilEndOfInput, member{args[0], args[1], args[2], args[3], args[4]})
+	return running
 }
 
 func inputRecords() (records []record) {
