@@ -1,7 +1,11 @@
 """The brokers as the comparison runs them."""
 
+import contextlib
 import os
+import shutil
+import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from confluent_kafka.admin import (  # type: ignore[attr-defined]  # public, but not re-exported
@@ -11,11 +15,16 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]  # public, but
     ConfigResource,
 )
 
-from brokers import JVM_PRODUCTION, Kafka, Leat, Settings, leat_binary
+from authority import Authority
+from brokers import JVM_PRODUCTION, ROOT, Broker, Kafka, Leat, Settings, free_port, leat_binary
 
 TIDY_SECONDS_MAX = 60
 # On one core few threads switch least, but threads that wait for syncs have to be many.
 IO_THREADS, SYNC_IO_THREADS = 2, 8
+
+
+def kafka_jars() -> Path:
+    return Path(subprocess.check_output([ROOT / "scripts/fetch-kafka"], text=True).strip())
 
 
 class ReleaseLeat(Leat):
@@ -30,6 +39,7 @@ class TunedKafka(Kafka):
     """Kafka set up for one core, and for being paused while Leat is measured."""
 
     jvm_options = f"{JVM_PRODUCTION} -Xms2G -Xmx2G -XX:+AlwaysPreTouch"
+    tls_address = ""
 
     def __init__(self, directory: Path, core: int, overrides: Settings) -> None:
         settings = {
@@ -38,6 +48,8 @@ class TunedKafka(Kafka):
             # Let the kernel size the sockets' buffers, as it does Leat's.
             "socket.send.buffer.bytes": -1,
             "socket.receive.buffer.bytes": -1,
+            # The default of 50 makes some of a crowd of new connections wait for a second.
+            "socket.listen.backlog.size": 4096,
             # A pause must not look like a failure.
             "broker.session.timeout.ms": 86_400_000,
             # No run inherits the housekeeping of the one before, or waits for a timer.
@@ -48,6 +60,19 @@ class TunedKafka(Kafka):
         }
         super().__init__(directory, cores=[core], settings=settings)
         self._io_threads = int(str(settings["num.io.threads"]))
+
+    def listen_for_tls(self, authority: Authority) -> None:
+        """Adds a second listener, so that the JVM that other rows have warmed serves TLS too."""
+        self.tls_address = f"{self.host}:{free_port()}"
+        self.settings |= authority.kafka_settings()
+        protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL"
+        self.settings["listener.security.protocol.map"] = protocols
+
+    def _properties(self) -> Settings:
+        properties = dict(super()._properties())
+        if self.tls_address:
+            properties["listeners"] = f"{properties['listeners']},SSL://{self.tls_address}"
+        return properties
 
     def suit(self, syncing: bool) -> None:
         """Resizes the pool of I/O threads, which Kafka lets halve or double at a step."""
@@ -77,3 +102,17 @@ class TunedKafka(Kafka):
         for segment in self.data_dir.glob(f"{topic}-*/*.log"):
             with segment.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def discard(broker: Broker | None) -> None:
+    if broker:
+        broker.kill()
+        shutil.rmtree(broker.directory)
+
+
+@contextlib.contextmanager
+def running_once(leat: ReleaseLeat) -> Iterator[ReleaseLeat]:
+    try:
+        yield leat.start()
+    finally:
+        discard(leat)

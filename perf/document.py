@@ -5,13 +5,16 @@ import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import chart
 import results
 from brokers import ROOT
-from results import KAFKA, LEAT, MACHINE, SYNC, Result
+from results import KAFKA, LEAT, MACHINE, SYNC, Result, Runs
 from rows import ROWS
-from rows.row import number
+from rows.row import Verdict, number
 
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
+RESULTS = ROOT / "perf" / "results"
+COLUMNS_MAX = 4
 COUNTED = (results.GENERATOR_BOUND, results.FELL_BEHIND)
 HEADLINES = (
     ("small", "Small records, one a request", results.RATE),
@@ -27,9 +30,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def outcome(verdict: Verdict) -> str:
+    return "yes" if verdict.met else "tie" if verdict.tie else "**no**"
+
+
 def verdicts(saved: Sequence[Result]) -> str:
     rows = [
-        (result.row, verdict.target, verdict.measured, "yes" if verdict.met else "**no**")
+        (result.row, verdict.target, verdict.measured, outcome(verdict))
         for result in saved
         for verdict in ROWS[result.row].judge(result)
     ]
@@ -45,18 +52,30 @@ def cell(figure: str, values: Sequence[float]) -> str:
     return median if least == most else f"{median} ({least}-{most})"
 
 
-def section(result: Result) -> str:
-    columns = {name: figures for name, figures in result.runs.items() if name != MACHINE}
-    names = dict.fromkeys(figure for figures in columns.values() for figure in figures)
-    rows = [
-        [name, *(cell(name, figures.get(name, ())) for figures in columns.values())]
-        for name in names
+def figures_table(columns: Runs) -> str:
+    names = [
+        name
+        for name in dict.fromkeys(name for figures in columns.values() for name in figures)
         if name not in COUNTED or any(any(each.get(name, ())) for each in columns.values())
     ]
-    parts = [f"### {result.row}", ROWS[result.row].shape, table(("", *columns), rows)]
+    grid = [["", *columns]]
+    grid += [
+        [name, *(cell(name, each.get(name, ())) for each in columns.values())] for name in names
+    ]
+    # A page has room for more lines than columns.
+    if len(columns) > max(len(names), COLUMNS_MAX):
+        grid = [list(line) for line in zip(*grid, strict=True)]
+    return table(grid[0], grid[1:])
+
+
+def section(result: Result, charts: str) -> str:
+    columns = {name: figures for name, figures in result.runs.items() if name != MACHINE}
+    parts = [f"### {result.row}", ROWS[result.row].shape, figures_table(columns)]
     if ceilings := result.runs.get(MACHINE):
         rows = [[name, cell(name, values)] for name, values in ceilings.items()]
         parts.append(table(("The machine alone", ""), rows))
+    if result.row == "sweep":
+        parts.append(f"![p99 latency against throughput, by batching]({charts}trade-off.svg)")
     return "\n\n".join(parts)
 
 
@@ -66,8 +85,10 @@ def setting(saved: Sequence[Result]) -> str:
     for key in saved[0].setting:
         usual = statistics.mode(result.setting[key] for result in saved)
         lines.append(f"- **{key}:** {usual}")
-        others = (result for result in saved if result.setting[key] != usual)
-        lines += [f"  - {result.row}: {result.setting[key]}" for result in others]
+        for other in dict.fromkeys(result.setting[key] for result in saved):
+            if other != usual:
+                rows = (result.row for result in saved if result.setting[key] == other)
+                lines.append(f"  - {', '.join(rows)}: {other}")
     return "\n".join(lines)
 
 
@@ -102,16 +123,14 @@ def write(saved: Sequence[Result], out: Path | None) -> Path:
     """Updates the project's pages, or with `out` writes a copy of the performance page there."""
     if not saved:
         raise SystemExit("there are no saved results: run perf/compare first")
-    sections = [section(result) for result in saved]
-    for index, result in enumerate(saved):
-        if result.row == "sweep":
-            chart = "trade-off.svg" if out else "../perf/results/trade-off.svg"
-            sections[index] += f"\n\n![p99 latency against throughput, by batching]({chart})"
+    ((out or RESULTS) / chart.NAME).write_text(chart.draw(saved), encoding="utf-8")
+    charts = "" if out else "../perf/results/"
     parts = {
         "headline": headline(saved),
         "setting": setting(saved),
+        "chart": f"![{chart.TITLE}]({charts}{chart.NAME})",
         "targets": verdicts(saved),
-        "rows": "\n\n".join(sections),
+        "rows": "\n\n".join(section(result, charts) for result in saved),
     }
     pages = {PAGE: out / PAGE.name} if out else {PAGE: PAGE, README: README}
     for source, target in pages.items():

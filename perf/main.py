@@ -1,7 +1,7 @@
 """Compares Leat with Apache Kafka on this machine. docs/performance.md gives the method.
 
 Each row's result is saved as it finishes, so rows can be run, and run again, one at a time.
-Every call ends by writing the tables of docs/performance.md from all the saved results.
+Every call ends by writing the tables and charts of docs/performance.md from all the saved results.
 """
 
 import argparse
@@ -15,15 +15,13 @@ from pathlib import Path
 
 import document
 from brokers import ROOT, Settings
-from plan import FULL, QUICK, Plan
+from plan import FULL, QUICK, Plan, flag
 from results import Result
 from rig import Rig
 from rows import ROWS
 
-RESULTS = ROOT / "perf" / "results"
 
-
-def setting(text: str) -> tuple[str, str]:
+def assignment(text: str) -> tuple[str, str]:
     key, value = text.split("=", 1)
     return key, value
 
@@ -31,15 +29,17 @@ def setting(text: str) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/compare", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
-    parser.add_argument("--quick", action="store_true", help="short runs: about 20 minutes in all")
-    parser.add_argument("--render", action="store_true", help="measure nothing, only write tables")
+    parser.add_argument(
+        "--quick", action="store_true", help="short runs: about half an hour in all"
+    )
+    parser.add_argument("--render", action="store_true", help="measure nothing, only write pages")
     parser.add_argument("--out", type=Path, help="put results and tables here, and leave the docs")
     parser.add_argument(
         "--scratch", type=Path, default=ROOT / "target", help="a directory on the disk to measure"
     )
     parser.add_argument(
         "--kafka",
-        type=setting,
+        type=assignment,
         action="append",
         default=[],
         metavar="KEY=VALUE",
@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     for field in dataclasses.fields(Plan):
         full, quick = getattr(FULL, field.name), getattr(QUICK, field.name)
         parser.add_argument(
-            f"--{field.name.replace('_', '-')}",
+            flag(field.name),
             type=int if field.type is int else float,
             metavar="N",
             help=f"{field.metadata['help']} (default: {full}; quick: {quick})",
@@ -58,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no such row: {', '.join(sorted(unknown))}; there are {', '.join(ROWS)}")
     for field in dataclasses.fields(Plan):
         if (value := getattr(arguments, field.name)) is not None and value <= 0:
-            parser.error(f"--{field.name.replace('_', '-')} must be above zero")
+            parser.error(f"{flag(field.name)} must be above zero")
     return arguments
 
 
@@ -77,16 +77,13 @@ def measure(
             started = time.monotonic()
             try:
                 result = rig.measure(name, ROWS[name].measure)
+                print(document.verdicts([result]))
+                result.save(results)
             except Exception:
                 traceback.print_exc()
                 Result.path(results, name).unlink(missing_ok=True)
                 failed.append(name)
-                rig.close()
-                continue
-            result.save(results)
-            print(
-                f"{document.verdicts([result])}\n({time.monotonic() - started:.0f} s)", flush=True
-            )
+            print(f"({time.monotonic() - started:.0f} s)", flush=True)
     return failed
 
 
@@ -95,7 +92,7 @@ def main() -> None:
     given = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Plan)}
     changes = {name: value for name, value in given.items() if value is not None}
     plan = dataclasses.replace(QUICK if arguments.quick else FULL, **changes)
-    results = arguments.out or RESULTS
+    results = arguments.out or document.RESULTS
     results.mkdir(parents=True, exist_ok=True)
 
     # Leaving by an exception stops the brokers and removes their data.

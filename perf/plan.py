@@ -16,6 +16,11 @@ class Plan:
     backlog_memory_mib: int = field(metadata={"help": "its budget in the backlog row"})
 
 
+def flag(name: str) -> str:
+    """The option that sets a field of the plan."""
+    return f"--{name.replace('_', '-')}"
+
+
 FULL = Plan(
     repeats=3,
     slow_repeats=3,

@@ -2,12 +2,10 @@
 
 import contextlib
 import dataclasses
-import datetime
 import itertools
 import json
 import os
-import platform
-import shutil
+import resource
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +15,12 @@ from typing import Any, Self
 from confluent_kafka.admin import AdminClient
 
 import results
+import setting
 from authority import Authority
 from brokers import ROOT, Broker, Settings
 from ceilings import Ceilings
 from clusters import Members, enlist_kafka, enlist_leat, private_subnet
-from contenders import ReleaseLeat, TunedKafka
+from contenders import ReleaseLeat, TunedKafka, discard, running_once
 from plan import Plan
 from results import KAFKA, MACHINE, NATIVE, SYNC, Figures, Result, Runs
 from usage import Usage
@@ -29,7 +28,9 @@ from usage import Usage
 WORKLOADS = ROOT / "perf" / "workloads"
 MIB = 1 << 20
 LASTING_TOPIC_WORKLOADS = ("keyed", "steady")
-JIT_SLICE_SECONDS = 4
+# The first checkpoints create a file for each partition, which is done once in a topic's life.
+WARMUP_SECONDS_MIN: dict[str | None, float] = {"wide": 8}
+JIT_SLICE_SECONDS, JIT_SLICE_SECONDS_MIN = 4, 1
 NODES = (1, 2, 3)
 KAFKA_SESSION_MS = 9000
 # Kafka is warm when two slices in a row beat the best one before them by less than this.
@@ -52,6 +53,20 @@ class Run:
         return self.result["produced"] or self.result["consumed"]
 
 
+def timing(seconds: float, warmup_seconds: float) -> list[str]:
+    return [f"--duration={seconds * 1000:.0f}ms", f"--warmup={warmup_seconds * 1000:.0f}ms"]
+
+
+def until_no_gain(what: str, trial: Callable[[], float], seconds_max: float) -> None:
+    speeds: list[float] = []
+    deadline = time.monotonic() + seconds_max
+    while time.monotonic() < deadline:
+        if len(speeds) > 3 and max(speeds[-2:]) < JIT_GAIN * max(speeds[:-2]):
+            break
+        speeds.append(trial())
+    print(f"  warming Kafka with {what}: {', '.join(f'{s:.6g}' for s in speeds)}", flush=True)
+
+
 class Rig:
     """Starts each broker when it is first needed, and keeps it, warm, for later rows."""
 
@@ -65,6 +80,8 @@ class Rig:
         # Shared with the load on a machine of two cores.
         self.second_core = cores[1]
         os.sched_setaffinity(0, [self.load_core])
+        _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
         self.directory, self.plan, self.results_dir = directory, plan, results_dir
         self._kafka_settings = kafka_settings
         self.kafka_footprint: Figures = {}
@@ -74,36 +91,30 @@ class Rig:
         self._warm: set[str] = set()
         self._lasting: set[str] = set()
         self._ceilings: Runs = {}
-        self._authority: Authority | None = None
+        self._setting = setting.describe(directory, plan, kafka_settings)
+        self._authority = Authority(directory / "authority")
+        self._tls = self._kafka_used = self._memory_touched = False
         self._client_flags: list[str] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        for broker in filter(None, (self._leat, self._kafka)):
-            broker.kill()
-            shutil.rmtree(broker.directory)
-        self._leat = self._kafka = None
-        self._warm.clear()
-        self._lasting.clear()
+        self._stop_leat()
+        self._stop_kafka()
 
     @contextlib.contextmanager
     def over_tls(self) -> Iterator[None]:
-        """Within the block, the shared brokers are new ones that speak only TLS."""
-        self.close()
-        self._authority = Authority(self.directory / "authority")
+        """Within the block, clients use TLS: to a new Leat, and to Kafka's second listener."""
+        self._stop_leat()
         profile = self._authority.directory / "profile.toml"
         profile.write_text(f'ca-file = "{self._authority.cert.name}"\n')
-        self._client_flags = ["--profile", str(profile)]
+        self._tls, self._client_flags = True, ["--profile", str(profile)]
         try:
             yield
         finally:
-            self._authority, self._client_flags = None, []
-            self.close()
+            self._tls, self._client_flags = False, []
+            self._stop_leat()
 
     @contextlib.contextmanager
     def logged_in(self, user: str, password: str) -> Iterator[None]:
@@ -117,18 +128,26 @@ class Rig:
             self._client_flags = []
 
     def measure(self, row: str, measure: Callable[[Self], Runs]) -> Result:
-        return Result(row, self._setting(), measure(self))
+        """A row that fails may leave anything behind, so the brokers that it used are stopped."""
+        self._kafka_used = False
+        try:
+            return Result(row, self._setting, measure(self))
+        except Exception:
+            self._stop_leat()
+            if self._kafka_used:
+                self._stop_kafka()
+            raise
+
+    def turns(self, names: Sequence[str], repeats: int = 0) -> Iterator[str]:
+        """Each name once a round, starting each round with the next one."""
+        for repeat in range(repeats or self.plan.repeats):
+            first = repeat % len(names)
+            yield from (*names[first:], *names[:first])
 
     def alternate(self, columns: Mapping[str, Callable[[], Figures]], repeats: int = 0) -> Runs:
-        """Runs the columns in turn, starting each round with the next one."""
         runs: Runs = {name: {} for name in columns}
-        names = list(columns)
-        for repeat in range(repeats or self.plan.repeats):
-            for name in names[repeat % len(names) :] + names[: repeat % len(names)]:
-                figures = columns[name]()
-                results.add(runs, name, figures)
-                shown = "; ".join(f"{key} {value:.4g}" for key, value in figures.items())
-                print(f"  {name}: {shown}", flush=True)
+        for name in self.turns(list(columns), repeats):
+            results.note(runs, name, columns[name]())
         return runs
 
     def ceilings(self, *names: str) -> Runs:
@@ -148,17 +167,16 @@ class Rig:
         """One that is not yet started."""
         self._pause_kafka()
         settings = {"memory": f"{memory_mib or self.plan.memory_mib}MiB"}
-        settings |= self._authority.leat_settings() if self._authority else {}
+        settings |= self._authority.leat_settings() if self._tls else {}
         directory = self.directory / f"leat-{next(self._numbers)}"
         return ReleaseLeat(directory, cores=cores or [self.broker_core], settings=settings)
 
     @contextlib.contextmanager
     def own_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> Iterator[ReleaseLeat]:
         """A running Leat with other settings than the shared one's."""
-        with self.new_leat(memory_mib, cores) as leat:
+        with running_once(self.new_leat(memory_mib, cores)) as leat:
             self.grow_journal(leat)
             yield leat
-        shutil.rmtree(leat.directory)
 
     @contextlib.contextmanager
     def leat_cluster(self) -> Iterator[Members]:
@@ -188,6 +206,7 @@ class Rig:
     def broker(self, who: str) -> Broker:
         """The shared broker of a column, with the other one out of its way."""
         if who in (KAFKA, SYNC):
+            self._kafka_used = True
             self._kafka = self._kafka or self._start_kafka()
             self._kafka.resume()
             self._kafka.suit(syncing=who == SYNC)
@@ -198,27 +217,39 @@ class Rig:
             self.grow_journal(self._leat)
         return self._leat
 
-    def warm_kafka(
-        self, workload: str, *flags: object, on: Members | None = None, topic: str = ""
-    ) -> None:
+    def warm_kafka(self, workload: str, on: Members | None = None, topic: str = "") -> None:
         """Runs a workload until the JIT compiler has no more to give."""
-        if on is None:
-            if workload in self._warm:
-                return
-            self._warm.add(workload)
-        rates: list[float] = []
-        deadline = time.monotonic() + self.plan.jit_seconds
-        while time.monotonic() < deadline:
-            if len(rates) > 3 and max(rates[-2:]) < JIT_GAIN * max(rates[:-2]):
-                break
+
+        def trial() -> float:
             seconds = min(JIT_SLICE_SECONDS, self.plan.jit_seconds)
-            run = self.bench(KAFKA, workload, *flags, seconds=seconds, on=on, topic=topic)
-            rates.append(round(run.flow()["records_per_second"]))
-        print(f"  warming Kafka with {workload}: {rates} records/s", flush=True)
+            run = self.bench(KAFKA, workload, seconds=seconds, on=on, topic=topic)
+            return float(run.flow()["records_per_second"])
+
+        name = workload + (" over TLS" if self._tls else "")
+        if on is not None or name not in self._warm:
+            until_no_gain(f"{name}, records/s", trial, self.plan.jit_seconds)
+        if on is None:
+            self._warm.add(name)
+
+    def accustom_kafka(self, cpu_cost: Callable[[], float], share: float = 1 / 4) -> None:
+        """Warms the few paths that a row adds to the common ones, until its cost stops falling.
+
+        It takes at most `share` of the time that a workload of its own would get.
+        """
+
+        def trial() -> float:
+            until, costs = time.monotonic() + JIT_SLICE_SECONDS_MIN, [cpu_cost()]
+            while time.monotonic() < until:
+                costs.append(cpu_cost())
+            return len(costs) / sum(costs)
+
+        self.warm_kafka("small")
+        until_no_gain("this row, work for its CPU", trial, self.plan.jit_seconds * share)
 
     def leat(self, broker: Broker | Members, *words: object, stdin: str = "") -> str:
         """Runs one of Leat's client commands against either broker."""
-        command = [str(ReleaseLeat.binary), *map(str, words), "--broker", broker.address]
+        secure = self._tls and isinstance(broker, TunedKafka) and broker.tls_address
+        command = [str(ReleaseLeat.binary), *map(str, words), "--broker", secure or broker.address]
         command += self._client_flags
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         if done.returncode:
@@ -235,6 +266,15 @@ class Rig:
         if isinstance(broker, TunedKafka):
             broker.await_removal(name)
         os.sync()
+
+    @contextlib.contextmanager
+    def ready_topic(self, who: str, partitions: int) -> Iterator[str]:
+        """The same, but made already, and with every partition serving."""
+        with self.topic(who) as name:
+            broker = self.broker(who)
+            self.leat(broker, "topic", "create", name, f"--partitions={partitions}")
+            self.leat(broker, "topic", "describe", name)
+            yield name
 
     def bench(
         self,
@@ -257,13 +297,10 @@ class Rig:
         words = ["--protocol", "native" if who == NATIVE else "kafka", "--json", *flags]
         words += ["--workload", WORKLOADS / f"{workload}.yaml"] if workload else []
         words += ["--topic-config", "flush.messages=1"] if who == SYNC else []
-        window = (3600, 0) if to_disk else (seconds or self.plan.seconds, self.plan.warmup_seconds)
-        words += [
-            "--duration",
-            f"{window[0] * 1000:.0f}ms",
-            "--warmup",
-            f"{window[1] * 1000:.0f}ms",
-        ]
+        warmup_seconds = max(self.plan.warmup_seconds, WARMUP_SECONDS_MIN.get(workload, 0))
+        words += (
+            timing(3600, 0) if to_disk else timing(seconds or self.plan.seconds, warmup_seconds)
+        )
         with contextlib.nullcontext(topic) if topic else self.topic(who, on) as name:
             files = broker.journal_files() if isinstance(broker, ReleaseLeat) else []
             pids = broker.pids if isinstance(broker, Members) else [broker.pid]
@@ -292,9 +329,11 @@ class Rig:
         subnet = private_subnet()
         for node, broker in brokers.items():
             broker.host = f"{subnet}.{node}"
-        yield Members(brokers)
-        for broker in brokers.values():
-            shutil.rmtree(broker.directory)
+        try:
+            yield Members(brokers)
+        finally:
+            for broker in brokers.values():
+                discard(broker)
 
     def _await_members(self, cluster: Members) -> None:
         admin = AdminClient({"bootstrap.servers": cluster.address})
@@ -313,17 +352,27 @@ class Rig:
 
     def _new_kafka(self, settings: Settings) -> TunedKafka:
         directory = self.directory / f"kafka-{next(self._numbers)}"
-        tls = self._authority.kafka_settings() if self._authority else {}
-        return TunedKafka(directory, self.broker_core, {**settings, **tls})
+        return TunedKafka(directory, self.broker_core, settings)
 
     def _start_kafka(self) -> TunedKafka:
         self._touch_memory()
         kafka = self._new_kafka(self._kafka_settings)
+        kafka.listen_for_tls(self._authority)
         kafka.command()  # Formats the data directory, which is no part of a start.
         started = time.monotonic()
         kafka.start()
         self.kafka_footprint = footprint(kafka, time.monotonic() - started)
         return kafka
+
+    def _stop_leat(self) -> None:
+        discard(self._leat)
+        self._leat = None
+
+    def _stop_kafka(self) -> None:
+        discard(self._kafka)
+        self._kafka = None
+        self._warm.clear()
+        self._lasting.clear()
 
     def _pause_kafka(self) -> None:
         if self._kafka:
@@ -331,35 +380,15 @@ class Rig:
 
     def _touch_memory(self) -> None:
         """A virtual machine's memory is slow on first use, which would hurt Kafka's page cache."""
+        if self._memory_touched:
+            return
+        self._memory_touched = True
         path, block = self.directory / "touch", bytes(MIB)
         with path.open("wb") as file:
             for _ in range(int(self.plan.bulk_gb * 1000) + 3000):
                 file.write(block)
         path.unlink()
 
-    def _setting(self) -> dict[str, str]:
-        def first_line(*command: str | Path) -> str:
-            return subprocess.check_output(command, text=True, cwd=ROOT).splitlines()[0]
-
-        cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0]
-        memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30)
-        file_system = first_line("findmnt", "-no", "FSTYPE", "--target", self.directory)
-        [jar] = Path(first_line(ROOT / "scripts/fetch-kafka")).glob("kafka-clients-*.jar")
-        plan = dataclasses.asdict(self.plan).items()
-        options = [f"`--{name.replace('_', '-')} {value:g}`" for name, value in plan]
-        options += [f"`--kafka {name}={value}`" for name, value in self._kafka_settings.items()]
-        return {
-            "Date": datetime.date.today().isoformat(),
-            "Machine": f"{os.cpu_count()} cores ({cpu.partition(': ')[2] or platform.machine()}), "
-            f"{memory_gib:.0f} GiB, {file_system}, Linux {platform.release().partition('-')[0]}",
-            "Versions": f"{first_line(ReleaseLeat.binary, '--version')}, "
-            f"Kafka {jar.stem.removeprefix('kafka-clients-')} on {first_line('java', '--version')}",
-            "Options": " ".join(options),
-        }
-
-
-READY, RESIDENT = "ready after, ms", "resident memory, MiB"
-
 
 def footprint(broker: Broker, ready_seconds: float) -> Figures:
-    return {READY: ready_seconds * 1000, RESIDENT: broker.memory_bytes() / MIB}
+    return {results.READY: ready_seconds * 1000, results.RESIDENT: broker.memory_bytes() / MIB}

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import resource
 import threading
 import time
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Self
 
 KTHREADD = 2
 SAMPLE_SECONDS = 0.1
+# A load that keeps its core this busy is the limit, as `leat bench` has it.
+BUSY_SHARE = 0.9
 
 
 def cpu_seconds(pid: int) -> float:
@@ -26,6 +29,12 @@ def kernel_cpu_seconds() -> dict[int, float]:
     return seconds
 
 
+def load_cpu_seconds() -> float:
+    """Of this process, and of the clients that it has run to their end."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def written_bytes() -> int:
     """To all of the machine's block devices, file system metadata included."""
     counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
@@ -40,16 +49,19 @@ class Usage:
         self._samples: list[tuple[float, float]] = []
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample_until_done)
-        self.cpu_seconds = 0.0
+        self.seconds = self.cpu_seconds = self.load_cpu_seconds = 0.0
         self.written_bytes = 0
 
     def __enter__(self) -> Self:
         self._kernel_before, self._written_before = kernel_cpu_seconds(), written_bytes()
         self._sample()
         self._sampler.start()
+        self._started, self._load_before = time.monotonic(), load_cpu_seconds()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.seconds = time.monotonic() - self._started
+        self.load_cpu_seconds = load_cpu_seconds() - self._load_before
         self._done.set()
         self._sampler.join()
         self._sample()

@@ -84,6 +84,7 @@ REPLICATED = Row(
     "and a short run may flatter Leat.",
     measure_replicated,
     judge_replicated,
+    charted=END_P99,
 )
 
 
@@ -120,8 +121,9 @@ def measure_wide(rig: Rig) -> Runs:
 
 
 WIDE = Row(
-    "wide on three brokers with three replicas, so that each holds all 10,000 partitions. All "
-    "three are killed, and recover on one core. The idle figures are the busiest broker's.",
+    "wide on three brokers with three replicas, so that each holds all 10,000 partitions, and "
+    "with the same warm-up. All three are killed, and recover on one core. The idle figures are "
+    "the busiest broker's.",
     measure_wide,
     judge_width,
 )

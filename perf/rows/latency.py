@@ -20,8 +20,8 @@ from results import (
     Result,
     Runs,
 )
-from rig import Rig
-from rows.row import Row, Verdict, at_most, by_latency, each
+from rig import Rig, timing
+from rows.row import Row, Verdict, at_most, by_latency, each, or_tie
 from rows.throughput import EVERYONE, KEYED
 
 DELETING, UNDISTURBED = "Leat, deleting", "Leat, steady"
@@ -42,10 +42,13 @@ def judge_ping(result: Result) -> Iterator[Verdict]:
     p50 = result.median(LEAT, PRODUCE_P50)
     yield at_most("p50 against an echo plus a durable write", p50 / floor, 1.3)
     yield at_most("p99 against Kafka, sync", result.ratio(PRODUCE_P99, LEAT, SYNC), 0.5)
-    yield at_most("native p50 against Kafka's protocol", result.ratio(PRODUCE_P50, NATIVE, LEAT), 1)
+    native = at_most(
+        "native p50 against Kafka's protocol", result.ratio(PRODUCE_P50, NATIVE, LEAT), 1
+    )
+    yield or_tie(native, result, PRODUCE_P50)
 
 
-PING = Row("One 100 B record in flight.", measure_ping, judge_ping)
+PING = Row("One 100 B record in flight.", measure_ping, judge_ping, charted=PRODUCE_P50)
 
 
 def steady_rate(rig: Rig) -> int:
@@ -75,10 +78,16 @@ def judge_steady(result: Result) -> Iterator[Verdict]:
     yield at_most(results.FELL_BEHIND, behind, 0, "")
     yield at_most("end-to-end p99 against Kafka", result.ratio(END_P99, LEAT, KAFKA), 0.5)
     yield at_most("end-to-end p99.9 against Kafka", result.ratio(END_P999, LEAT, KAFKA), 0.5)
-    yield at_most("native p99 against Kafka's protocol", result.ratio(END_P99, NATIVE, LEAT), 1)
+    native = at_most("native p99 against Kafka's protocol", result.ratio(END_P99, NATIVE, LEAT), 1)
+    yield or_tie(native, result, END_P99)
 
 
-STEADY = Row("keyed, open-loop, at half of Kafka's rate there.", measure_steady, judge_steady)
+STEADY = Row(
+    "keyed, open-loop, at half of Kafka's rate there.",
+    measure_steady,
+    judge_steady,
+    charted=END_P99,
+)
 
 
 def measure_retention(rig: Rig) -> Runs:
@@ -114,30 +123,40 @@ RETENTION = Row(
 
 
 def measure_sweep(rig: Rig) -> Runs:
-    out, seconds = rig.directory / "sweep", min(rig.plan.seconds / 2, 5)
-    timing = ["--duration", f"{seconds * 1000:.0f}ms", "--warmup", f"{seconds * 200:.0f}ms"]
-    words = ["--protocol", "native", "--record-size", 100, "--json", "--out", out, *timing]
-    sweep = json.loads(rig.leat(rig.broker(NATIVE), "bench", "sweep", *words))
-    (rig.results_dir / "trade-off.svg").write_bytes((out / "trade-off.svg").read_bytes())
+    out, seconds = rig.directory / "sweep", min(rig.plan.seconds / 4, 5)
+    words = ["--protocol=native", "--record-size=100", "--lingers=0s,1ms", "--json", f"--out={out}"]
     runs: Runs = {}
-    for point in filter(lambda point: point["sustained"], sweep["points"]):
-        results.add(runs, point["setting"], {f"p99 at {point['rate']:,}/s, ms": point["p99_ms"]})
-    return runs
+    same_rates: list[str] = []
+    for _ in range(rig.plan.repeats):
+        flags = (*words, *timing(seconds, seconds / 3), *same_rates)
+        points = json.loads(rig.leat(rig.broker(NATIVE), "bench", "sweep", *flags))["points"]
+        rates = sorted({point["rate"] for point in points})
+        same_rates = same_rates or [f"--rates={','.join(map(str, rates))}"]
+        for point in filter(lambda point: point["sustained"], points):
+            results.add(
+                runs, point["setting"], {f"p99 at {point['rate']:,}/s, ms": point["p99_ms"]}
+            )
+    (rig.results_dir / "trade-off.svg").write_bytes((out / "trade-off.svg").read_bytes())
+    return {
+        setting: {rate: p99s for rate, p99s in figures.items() if 2 * len(p99s) > rig.plan.repeats}
+        for setting, figures in runs.items()
+    }
 
 
 def judge_sweep(result: Result) -> Iterator[Verdict]:
-    fixed = [figures for setting, figures in result.runs.items() if setting != ADAPTIVE]
-    for rate in dict.fromkeys(rate for figures in fixed for rate in figures):
-        best = min(figures[rate][0] for figures in fixed if rate in figures)
-        ours = result.runs.get(ADAPTIVE, {}).get(rate)
+    fixed = {setting: figures for setting, figures in result.runs.items() if setting != ADAPTIVE}
+    for rate in dict.fromkeys(rate for figures in fixed.values() for rate in figures):
+        best = min(result.median(setting, rate) for setting in fixed if rate in fixed[setting])
+        sustained = rate in result.runs.get(ADAPTIVE, {})
         what = f"adaptive {rate.removesuffix(', ms')} against the best fixed setting"
-        verdict = at_most(what, ours[0] / best if ours else 0, 1.2)
-        yield verdict if ours else Verdict(verdict.target, "fell behind", False)
+        verdict = at_most(what, result.median(ADAPTIVE, rate) / best if sustained else 0, 1.2)
+        yield verdict if sustained else Verdict(verdict.target, "fell behind", False)
 
 
 SWEEP = Row(
     "`leat bench sweep` over the native protocol: 100 B, 16 partitions, a producer and a "
-    "consumer, end-to-end latency, one run a point. A blank is a rate that was not sustained.",
+    "consumer, end-to-end latency. A blank is a rate that most repeats did not sustain. The chart "
+    "is of the last repeat.",
     measure_sweep,
     judge_sweep,
 )

@@ -53,11 +53,9 @@ def measure(rig: Rig) -> Runs:
 
         def mirror(topic: str) -> Figures:
             with rig.topic(LEAT, name=topic), Usage(target.pid) as usage:
-                started = time.monotonic()
                 own_seconds, peak_mib = run_mirror(source, target, topic)
-                seconds = time.monotonic() - started
             return {
-                BANDWIDTH: total_bytes / 1e6 / seconds,
+                BANDWIDTH: total_bytes / 1e6 / usage.seconds,
                 CPU_PER_GB: usage.cpu_seconds / gigabytes,
                 MIRROR_CPU: own_seconds / gigabytes,
                 MIRROR_MEMORY: peak_mib,

@@ -16,6 +16,7 @@ from rows.row import (
     at_most,
     by_byte,
     by_latency,
+    or_tie,
     resident_share,
     within_budget,
 )
@@ -26,12 +27,12 @@ REPLAY = ("--producers", 0)
 
 
 @contextlib.contextmanager
-def filled(rig: Rig, total_bytes: int) -> Iterator[dict[str, str]]:
+def filled(rig: Rig, total_bytes: int, *flags: object) -> Iterator[dict[str, str]]:
     """A topic of full batches on each broker, by column."""
     with rig.topic(LEAT) as ours, rig.topic(KAFKA) as theirs:
         topics = {LEAT: ours, NATIVE: ours, KAFKA: theirs}
         for who in (KAFKA, LEAT):
-            rig.bench(who, "read", "--total", total_bytes, topic=topics[who], to_disk=True)
+            rig.bench(who, "read", *flags, "--total", total_bytes, topic=topics[who], to_disk=True)
         yield topics
 
 
@@ -40,11 +41,12 @@ def cached_bytes(rig: Rig) -> int:
     return (rig.plan.memory_mib << 20) // 5
 
 
-def measure_read(rig: Rig) -> Runs:
-    def cached(who: str) -> Figures:
-        run = rig.bench(who, None, *REPLAY, topic=topics[who], seconds=rig.plan.seconds / 2)
-        return by_byte(run, run.cpu_seconds())
+def replay(rig: Rig, topics: dict[str, str], who: str, *flags: object) -> Figures:
+    run = rig.bench(who, None, *REPLAY, *flags, topic=topics[who], seconds=rig.plan.seconds / 2)
+    return by_byte(run, run.cpu_seconds())
 
+
+def measure_read(rig: Rig) -> Runs:
     def cold(who: str) -> Figures:
         broker = rig.broker(who)
         if isinstance(broker, TunedKafka):
@@ -58,7 +60,9 @@ def measure_read(rig: Rig) -> Runs:
     rig.warm_kafka("small")
     with filled(rig, cached_bytes(rig)) as topics:
         rig.bench(KAFKA, None, *REPLAY, topic=topics[KAFKA], seconds=rig.plan.jit_seconds / 6)
-        runs = rig.alternate({f"{who}, cached": partial(cached, who) for who in READERS})
+        runs = rig.alternate(
+            {f"{who}, cached": partial(replay, rig, topics, who) for who in READERS}
+        )
     with filled(rig, int(rig.plan.bulk_gb * 1e9 / 2)) as topics:
         runs |= rig.alternate({f"{who}, cold": partial(cold, who) for who in READERS})
     return runs | rig.ceilings(LOOPBACK, DISK_READ)
@@ -71,8 +75,10 @@ def judge_read(result: Result) -> Iterator[Verdict]:
     yield at_least(
         "cold, of the lesser of disk and loopback,", 100 * cold / min(disk, loopback), 70, "%"
     )
-    native = result.ratio(BANDWIDTH, f"{NATIVE}, cached", f"{LEAT}, cached")
-    yield at_least("native cached rate against Kafka's protocol", native, 1)
+    columns = (f"{NATIVE}, cached", f"{LEAT}, cached")
+    ratio = result.ratio(BANDWIDTH, *columns)
+    native = at_least("native cached rate against Kafka's protocol", ratio, 1)
+    yield or_tie(native, result, BANDWIDTH, columns)
 
 
 READ = Row(

@@ -1,13 +1,15 @@
 """What a row is, and the figures and kinds of target that rows have in common."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import results
 from brokers import Broker
-from results import LEAT, Figures, Result, Runs
+from exchange import Exchange
+from results import KAFKA, LEAT, NATIVE, Figures, Result, Runs
 from rig import MIB, Rig, Run
+from usage import BUSY_SHARE, Usage
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Verdict:
     target: str
     measured: str
     met: bool
+    tie: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Row:
     shape: str
     measure: Callable[[Rig], Runs]
     judge: Callable[[Result], Iterator[Verdict]]
+    # The figure that stands for speed in the chart, where a column has it. Otherwise the first.
+    charted: str = ""
 
 
 def number(value: float) -> str:
@@ -43,14 +48,31 @@ def faster(result: Result, column: str, than: str, bound: float, what: str = "")
     what = what or f"rate against {than}"
     by_rate = at_least(what, result.ratio(results.RATE, column, than), bound)
     by_cpu = at_least(what, result.ratio(results.CPU_PER_RECORD, than, column), bound)
-    if result.median(column, results.GENERATOR_BOUND) < 0.5:
+    if not result.generator_bound(column):
         return by_rate
     measured = f"{by_cpu.measured} by CPU; {by_rate.measured} by rate, limited by the generator"
     return Verdict(by_cpu.target, measured, by_cpu.met)
 
 
+def no_slower(result: Result) -> Iterator[Verdict]:
+    for case, (leat, kafka) in result.cases().items():
+        yield faster(result, leat, kafka, 1, case and f"{case}, against Kafka")
+
+
+def or_tie(
+    verdict: Verdict, result: Result, figure: str, columns: tuple[str, str] = (NATIVE, LEAT)
+) -> Verdict:
+    """For the native protocol's "never slower": a miss is a tie if the two ranges overlap."""
+    one, other = (result.runs[column][figure] for column in columns)
+    return replace(
+        verdict, tie=not verdict.met and min(one) <= max(other) and min(other) <= max(one)
+    )
+
+
 def native_keeps_up(result: Result) -> Verdict:
-    return faster(result, results.NATIVE, LEAT, 1, "native rate against Kafka's protocol")
+    verdict = faster(result, NATIVE, LEAT, 1, "native rate against Kafka's protocol")
+    judged = results.CPU_PER_RECORD if result.generator_bound(NATIVE) else results.RATE
+    return or_tie(verdict, result, judged)
 
 
 def within_budget(result: Result, column: str = LEAT) -> Verdict:
@@ -60,6 +82,16 @@ def within_budget(result: Result, column: str = LEAT) -> Verdict:
 
 def each(columns: Iterable[str], run: Callable[[str], Figures]) -> dict[str, Callable[[], Figures]]:
     return {who: partial(run, who) for who in columns}
+
+
+def beside_kafka(rig: Rig, run: Callable[[str], Mapping[str, Figures]], repeats: int = 0) -> Runs:
+    """Accustoms Kafka to a run, and then alternates the brokers. A run gives figures by case."""
+    rig.accustom_kafka(lambda: sum(each[results.broker_cpu(each)] for each in run(KAFKA).values()))
+    runs: Runs = {}
+    for who in rig.turns((LEAT, KAFKA), repeats):
+        for case, figures in run(who).items():
+            results.note(runs, f"{who}, {case}" if case else who, figures)
+    return runs
 
 
 def resident_share(leat: Broker) -> Figures:
@@ -82,6 +114,26 @@ def by_record(run: Run) -> Figures:
         **({} if run.journal_laps is None else {"laps of the journal": run.journal_laps}),
         **generator(run),
     }
+
+
+def by_count(count: int, *parts: Usage) -> Figures:
+    """The figures of a load other than `leat bench`, which handled that many records."""
+    seconds = sum(part.seconds for part in parts)
+    return {
+        results.RATE: count / seconds,
+        results.CPU_PER_RECORD: sum(part.cpu_seconds for part in parts) / count * 1e6,
+        results.GENERATOR_BOUND: sum(part.load_cpu_seconds for part in parts) / seconds
+        >= BUSY_SHARE,
+    }
+
+
+def by_exchange(rig: Rig, broker: Broker, exchange: Exchange, seconds: float) -> Figures:
+    """A record here is a request."""
+    with exchange:
+        exchange.run(rig.plan.warmup_seconds)
+        with Usage(broker.pid) as usage:
+            replies = exchange.run(seconds)
+    return by_count(replies, usage)
 
 
 def by_byte(run: Run, cpu_seconds: float) -> Figures:

@@ -6,8 +6,9 @@ from functools import partial
 
 import results
 from brokers import Broker
-from results import CPU_PER_RECORD, KAFKA, LEAT, NATIVE, Figures, Result, Runs
-from rig import MIB, READY, RESIDENT, Rig, footprint
+from contenders import running_once
+from results import CPU_PER_RECORD, KAFKA, LEAT, NATIVE, READY, RESIDENT, Figures, Result, Runs
+from rig import MIB, Rig, footprint
 from rows.row import Row, Verdict, at_most, by_record, faster, resident_share, within_budget
 from usage import cpu_seconds
 
@@ -19,7 +20,7 @@ IDLE_CPU, IDLE_RESIDENT = "idle after that, % of a core", "idle after that, resi
 def measure_footprint(rig: Rig) -> Runs:
     def first_start() -> Figures:
         leat, started = rig.new_leat(), time.monotonic()
-        with leat:
+        with running_once(leat):
             ready_seconds = time.monotonic() - started
             time.sleep(0.5)  # Lets it finish what it does in the background.
             return footprint(leat, ready_seconds)
@@ -56,9 +57,8 @@ def idle_figures(rig: Rig, brokers: Sequence[Broker]) -> Figures:
 def measure_wide(rig: Rig) -> Runs:
     def wide() -> Figures:
         with rig.topic(LEAT, leat) as topic:
-            figures = by_record(rig.bench(LEAT, "wide", on=leat, topic=topic)) | resident_share(
-                leat
-            )
+            figures = by_record(rig.bench(LEAT, "wide", on=leat, topic=topic))
+            figures |= resident_share(leat)
             leat.kill()
             started = time.monotonic()
             leat.start()
@@ -83,12 +83,17 @@ def judge_wide(result: Result) -> Iterator[Verdict]:
     yield within_budget(result, WIDE_COLUMN)
 
 
-WIDE = Row("keyed, written to all of 10,000 partitions.", measure_wide, judge_wide)
+WIDE = Row(
+    "keyed, written to all of 10,000 partitions. The warm-up lasts at least 8 s, in which the "
+    "first checkpoints create a file for each.",
+    measure_wide,
+    judge_wide,
+)
 
 
 def measure_shards(rig: Rig) -> Runs:
     def run(who: str, on: Broker | None) -> Figures:
-        return by_record(rig.bench(who, "keyed", on=on))
+        return by_record(rig.bench(who, "keyed", on=on, seconds=rig.plan.seconds / 2))
 
     with rig.own_leat(cores=[rig.broker_core, rig.second_core]) as two:
         brokers = {"1 shard": None, "2 shards": two}

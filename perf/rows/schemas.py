@@ -2,15 +2,13 @@
 
 import json
 import random
-import select
-import socket
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from brokers import Leat
-from results import GENERATOR_BOUND, LEAT, Figures, Result, Runs
+import results
+from exchange import Conversation, Exchange, converse
+from results import LEAT, Figures, Result, Runs
 from rig import MIB, Rig
-from rows.row import Row, Verdict, at_least, at_most
+from rows.row import Row, Verdict, at_least, at_most, by_exchange
 from usage import Usage
 
 SCHEMAS, CONNECTIONS = 100_000, 32
@@ -27,57 +25,38 @@ def registration(number: int) -> bytes:
     return f"{head}\r\n{body}".encode()
 
 
-def look_ups(seconds: float) -> Iterator[bytes]:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+def asking(requests: Iterable[bytes]) -> Conversation:
+    for request in requests:
+        reply = yield request
+        if not (reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"}")):
+            raise RuntimeError(f"the registry answered {reply!r}")
+
+
+def look_ups() -> Iterator[bytes]:
+    while True:
         for schema_id in random.choices(range(1, SCHEMAS + 1), k=256):
             yield b"GET /schemas/ids/%d HTTP/1.1\r\nHost: localhost\r\n\r\n" % schema_id
-
-
-def exchange(leat: Leat, requests: Iterator[bytes]) -> int:
-    """Keeps one request in flight on each connection, and counts the replies."""
-    host, _, port = leat.http_address.rpartition(":")
-    opened = (socket.create_connection((host, int(port))) for _ in range(CONNECTIONS))
-    links, count = {link.fileno(): link for link in opened}, 0
-    with select.epoll() as poller:
-        for link in links.values():
-            poller.register(link, select.EPOLLIN)
-            link.sendall(next(requests))
-        while links:
-            for descriptor, _ in poller.poll():
-                reply = links[descriptor].recv(8192)
-                if not (reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"}")):
-                    raise RuntimeError(f"the registry answered {reply!r}")
-                count += 1
-                if request := next(requests, None):
-                    links[descriptor].sendall(request)
-                else:
-                    links.pop(descriptor).close()
-    return count
 
 
 def measure(rig: Rig) -> Runs:
     with rig.own_leat() as leat:
         tenth, costs = SCHEMAS // 10, []
         for first in range(0, SCHEMAS, tenth):
+            requests = map(registration, range(first, first + tenth))
             with Usage(leat.pid) as usage:
-                exchange(leat, map(registration, range(first, first + tenth)))
+                converse(leat.http_address, [asking(requests) for _ in range(CONNECTIONS)])
             costs.append(usage.cpu_seconds / tenth * 1e6)
 
         def run() -> Figures:
-            exchange(leat, look_ups(rig.plan.warmup_seconds))
-            started, own_cpu = time.monotonic(), time.process_time()
-            with Usage(leat.pid) as usage:
-                count = exchange(leat, look_ups(rig.plan.seconds))
-            seconds = time.monotonic() - started
+            exchange = Exchange(leat.http_address, [asking(look_ups()) for _ in range(CONNECTIONS)])
+            figures = by_exchange(rig, leat, exchange, rig.plan.seconds / 2)
             return {
-                RATE: count / seconds,
-                CPU: usage.cpu_seconds / count * 1e6,
+                RATE: figures.pop(results.RATE),
+                CPU: figures.pop(results.CPU_PER_RECORD),
                 FIRST: costs[0],
                 LAST: costs[-1],
-                "resident, MiB": leat.memory_bytes("VmRSS") / MIB,
-                GENERATOR_BOUND: (time.process_time() - own_cpu) / seconds >= 0.9,
-            }
+                "resident, MiB": leat.memory_bytes() / MIB,
+            } | figures
 
         return rig.alternate({LEAT: run})
 

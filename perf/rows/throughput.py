@@ -1,6 +1,7 @@
 """The rows that write as fast as the broker allows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ceilings import APPEND, OVERWRITE
 from results import (
@@ -29,6 +30,7 @@ from rows.row import (
     each,
     faster,
     native_keeps_up,
+    or_tie,
     resident_share,
     within_budget,
 )
@@ -64,9 +66,11 @@ SMALL = Row(
 
 
 def measure_keyed(rig: Rig) -> Runs:
+    def deep(who: str) -> Figures:
+        return by_record(rig.bench(who, "keyed", "--buffer", "4MiB"))
+
     runs = flat_out(rig, "keyed")
-    deep = each((LEAT, KAFKA), lambda who: by_record(rig.bench(who, "keyed", "--buffer", "4MiB")))
-    return runs | {f"{who}, deep": figures for who, figures in rig.alternate(deep).items()}
+    return runs | rig.alternate({f"{who}, deep": partial(deep, who) for who in (LEAT, KAFKA)})
 
 
 def judge_keyed(result: Result) -> Iterator[Verdict]:
@@ -133,7 +137,10 @@ def judge_bulk(result: Result) -> Iterator[Verdict]:
     yield at_most("CPU per GB against Kafka", result.ratio(CPU_PER_GB, LEAT, KAFKA), 0.5)
     yield at_most(AMPLIFICATION, result.median(LEAT, AMPLIFICATION), 1.1, "")
     yield at_least("with retention, of durable overwrites,", share(REUSING, OVERWRITE), 80, "%")
-    yield at_least("native rate against Kafka's protocol", result.ratio(BANDWIDTH, NATIVE, LEAT), 1)
+    native = at_least(
+        "native rate against Kafka's protocol", result.ratio(BANDWIDTH, NATIVE, LEAT), 1
+    )
+    yield or_tie(native, result, BANDWIDTH)
 
 
 BULK = Row(
@@ -152,7 +159,9 @@ def measure_native(rig: Rig) -> Runs:
         PING: lambda: by_latency(rig.bench(LEAT, "ping", seconds=seconds)),
     }
     rig.bench(KAFKA, "native")
-    busy = each((NATIVE, LEAT, KAFKA), lambda who: by_record(rig.bench(who, "native")))
+    busy = each(
+        (NATIVE, LEAT, KAFKA), lambda who: by_record(rig.bench(who, "native", seconds=seconds))
+    )
     return rig.alternate(busy | sparse)
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from results import BANDWIDTH, END_P99, KAFKA, LEAT, NATIVE, Figures, Result, Runs
+from results import BANDWIDTH, CPU_PER_GB, END_P99, KAFKA, LEAT, NATIVE, Figures, Result, Runs
 from rig import Rig
-from rows.reading import READERS, REPLAY, cached_bytes
-from rows.row import Row, Verdict, at_least, at_most, by_byte, each, generator
+from rows.reading import READERS, cached_bytes, filled, replay
+from rows.row import Row, Verdict, at_least, at_most, each, generator
 
 COMMITTED, COMMIT_P50, COMMIT_P99 = "transactions/s", "commit p50, ms", "commit p99, ms"
 CPU_PER_TRANSACTION = "broker CPU, µs a transaction"
@@ -15,7 +15,7 @@ ISOLATIONS = ("committed", "uncommitted")
 
 def measure_transactions(rig: Rig) -> Runs:
     def run(who: str) -> Figures:
-        run = rig.bench(who, "transactions")
+        run = rig.bench(who, "transactions", seconds=rig.plan.seconds / 2)
         flow, size = run.flow(), run.result["workload"]["transaction"]
         return {
             COMMITTED: flow["records_per_second"] / size,
@@ -45,21 +45,15 @@ TRANSACTIONS = Row(
 
 
 def measure_committed(rig: Rig) -> Runs:
-    def replay(who: str, isolation: str) -> Figures:
-        flags = (*REPLAY, "--isolation", isolation)
-        run = rig.bench(who, None, *flags, topic=topics[who], seconds=rig.plan.seconds / 2)
-        return by_byte(run, run.cpu_seconds())
-
     fill = ("--transaction", 64, "--abort-every", 50, "--producers", 4)
-    rig.warm_kafka("small")
-    with rig.topic(LEAT) as ours, rig.topic(KAFKA) as theirs:
-        topics = {LEAT: ours, NATIVE: ours, KAFKA: theirs}
-        for who in (KAFKA, LEAT):
-            total = ("--total", cached_bytes(rig))
-            rig.bench(who, "read", *fill, *total, topic=topics[who], to_disk=True)
-        rig.bench(KAFKA, None, *REPLAY, topic=theirs, seconds=rig.plan.jit_seconds / 6)
-        columns = [(who, isolation) for who in READERS for isolation in ISOLATIONS]
-        return rig.alternate({", ".join(column): partial(replay, *column) for column in columns})
+    with filled(rig, cached_bytes(rig), *fill) as topics:
+        rig.accustom_kafka(lambda: replay(rig, topics, KAFKA)[CPU_PER_GB])
+        columns = {
+            f"{who}, {isolation}": partial(replay, rig, topics, who, "--isolation", isolation)
+            for who in READERS
+            for isolation in ISOLATIONS
+        }
+        return rig.alternate(columns)
 
 
 def judge_committed(result: Result) -> Iterator[Verdict]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import threading
 import urllib.request
 from base64 import b64encode
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from brokers import Leat
-from contenders import ReleaseLeat
+from contenders import ReleaseLeat, running_once
 from results import CPU_PER_RECORD, LEAT, Figures, Result, Runs
 from rig import Rig
 from rows.row import Row, Verdict, at_most, by_record
@@ -72,13 +71,6 @@ def run_plain(rig: Rig, binary: str | None) -> Figures:
 def run_keyed(rig: Rig, leat: ReleaseLeat) -> Figures:
     rig.grow_journal(leat)
     return by_record(rig.bench(LEAT, "keyed", on=leat))
-
-
-@contextlib.contextmanager
-def running_once(leat: Leat) -> Iterator[None]:
-    with leat:
-        yield
-    shutil.rmtree(leat.directory)
 
 
 def measure(rig: Rig) -> Runs:
