@@ -1,25 +1,20 @@
-//! The command line: one file per subcommand. A failure is one line on stderr and a non-zero exit.
+//! The command line: one module per subcommand. A failure is one line on stderr and a non-zero exit.
 
 mod acl;
 mod bench;
 mod cluster;
-mod config_file;
 mod connect;
 mod consume;
 mod doctor;
 mod generate;
 mod group;
-mod group_flags;
-mod input;
 mod json_line;
 mod log;
-mod logging;
 mod mirror;
 mod output;
 mod produce;
 mod quota;
 mod schema;
-mod security_flags;
 mod serve;
 mod top;
 mod topic;

@@ -1,22 +1,23 @@
 //! `leat mirror`: copies topics from another cluster, shows how far it has got, and promotes them.
 
-use std::io::{self, IsTerminal};
+mod output;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
 use clap::Subcommand;
 use regex::Regex;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::output::{print_partitions, print_progress, print_topics, show_progress};
 use super::complain;
 use super::connect::{block_on, period, read_profile};
-use super::output::{cell, counted, print_json, print_line, print_table};
+use super::output::{counted, print_json, print_line};
 use crate::client::registry::Registry;
 use crate::client::{Client, ClientOptions, Destination, Error, OffsetAt, Protocol};
 use crate::kafka::mirroring::Promote;
-use crate::mirror::{self, Mirror, Options, Progress, Registries, TopicStatus};
+use crate::mirror::{self, Mirror, Options, Registries};
 
 const EVERYTHING: &str = ".*";
 const CONNECT_PAUSE: Duration = Duration::from_millis(200);
@@ -278,60 +279,4 @@ impl Args {
             &read_profile(profile)?.security,
         )?)
     }
-}
-
-/// Prints a line whenever something has changed: each second for a person, and less often for a log.
-async fn show_progress(mirror: &Mirror) -> Result<()> {
-    let interval = Duration::from_secs(if io::stdout().is_terminal() { 1 } else { 10 });
-    let mut before = None::<Progress>;
-    loop {
-        tokio::time::sleep(interval).await;
-        let now = mirror.progress();
-        if before != Some(now) {
-            print_progress(now, before.map_or(0, |it| it.bytes), interval)?;
-        }
-        before = Some(now);
-    }
-}
-
-fn print_progress(now: Progress, bytes_before: u64, since: Duration) -> Result<()> {
-    let rate = (now.bytes - bytes_before) as f64 / since.as_secs_f64();
-    let stalled = (now.stalled > 0).then(|| format!(", {} stalled", now.stalled));
-    print_line(&format!(
-        "{}{}: copied {} ({}, {}/s), lag {}",
-        counted(now.partitions, "partition"),
-        stalled.unwrap_or_default(),
-        counted(now.records as usize, "record"),
-        ByteSize(now.bytes),
-        ByteSize(rate as u64),
-        now.lag
-    ))
-}
-
-fn print_topics(statuses: &[TopicStatus]) -> Result<()> {
-    let rows = statuses.iter().map(|it| {
-        [
-            it.topic.clone(),
-            it.state.into(),
-            it.source_cluster.clone(),
-            it.partitions.len().to_string(),
-            cell(it.lag),
-        ]
-    });
-    print_table(["TOPIC", "STATE", "SOURCE", "PARTITIONS", "LAG"], rows)
-}
-
-fn print_partitions(statuses: &[TopicStatus]) -> Result<()> {
-    let rows = statuses.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|it| {
-            [
-                topic.topic.clone(),
-                it.partition.to_string(),
-                it.end.to_string(),
-                cell(it.source_end),
-                cell(it.lag),
-            ]
-        })
-    });
-    print_table(["TOPIC", "PARTITION", "END", "SOURCE-END", "LAG"], rows)
 }

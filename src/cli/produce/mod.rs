@@ -1,5 +1,7 @@
 //! `leat produce`: sends its input to a topic, and succeeds once all of it is acknowledged.
 
+mod input;
+
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,8 +13,8 @@ use bytes::Bytes;
 use memchr::memmem::Finder;
 use tokio::sync::{Notify, mpsc};
 
+use self::input::{Framing, RECORD_BYTES_MAX};
 use super::connect::DataArgs;
-use super::input::{self, Framing, RECORD_BYTES_MAX};
 use super::output::counted;
 use super::schema::{Encoder, EncodingArgs};
 use super::{json_line, values};

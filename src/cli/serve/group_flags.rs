@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::values::duration;
+use super::parse::timeout;
+use crate::cli::values::duration;
 use crate::groups::Settings;
-
-/// Kafka's protocol counts time-outs in 31 bits of milliseconds.
-const TIMEOUT_MAX: Duration = Duration::from_hours(24 * 24);
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Consumer groups")]
@@ -77,12 +75,6 @@ impl GroupFlags {
             offset_retention: self.offset_retention,
         })
     }
-}
-
-pub(super) fn timeout(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?)
-        .filter(|&time| time <= TIMEOUT_MAX)
-        .ok_or("write at most 24d")
 }
 
 #[cfg(test)]

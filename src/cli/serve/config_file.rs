@@ -13,6 +13,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches};
 use toml::{Table, Value};
 
+use crate::cli::Cli;
+
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// The settings in `given`, with the file's values for those that no flag or variable set.
@@ -124,7 +126,7 @@ fn argument(flag: &Arg, value: &OsString) -> OsString {
 
 /// Refuses a `LEAT_*` variable that no command reads, since it would be a setting lost in silence.
 pub fn check_variables() -> anyhow::Result<()> {
-    let cli = super::Cli::command();
+    let cli = Cli::command();
     let (mut known, mut commands) = (Vec::new(), vec![&cli]);
     while let Some(command) = commands.pop() {
         known.extend(

@@ -1,25 +1,30 @@
 //! `leat serve`: gathers the broker's settings, starts logging, and runs it.
 
+mod config_file;
+mod group_flags;
+mod logging;
+mod parse;
+mod security_flags;
+
 use std::ffi::OsStr;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args as _, FromArgMatches, value_parser};
 use tracing::Level;
 
-use super::group_flags::{GroupFlags, timeout};
-use super::logging::{self, Format};
-use super::security_flags::SecurityFlags;
+use self::group_flags::GroupFlags;
+use self::logging::Format;
+pub use self::parse::cores;
+use self::parse::{CORES_MAX, Cores, Seeds};
+use self::security_flags::SecurityFlags;
+use super::values;
 use crate::cluster::TOPIC_PARTITIONS_MAX;
 use crate::server::{self, HttpListen, Settings, ZeroCopy};
 
-/// The size of the kernel's CPU sets, as the C library sees them.
-const CORES_MAX: usize = 1024;
-
-/// Each flag is also a key of the configuration file: see [`super::config_file`].
+/// Each flag is also a key of the configuration file: see [`config_file`].
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// A TOML file whose keys are the names of these flags
@@ -42,15 +47,15 @@ pub struct Args {
         value_name = "HOST:PORT",
         default_value = "127.0.0.1:9092"
     )]
-    #[arg(value_parser = listen_address)]
+    #[arg(value_parser = parse::listen_address)]
     listen: SocketAddr,
 
     /// The address that clients are told to connect to [default: that of --listen]
-    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
+    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT", value_parser = parse::host_and_port)]
     advertise: Option<(String, u16)>,
 
     /// The address for metrics, health checks and schemas, or off [default: 127.0.0.1:8081, if free]
-    #[arg(long, env = "LEAT_HTTP_LISTEN", value_name = "HOST:PORT", value_parser = http_listen)]
+    #[arg(long, env = "LEAT_HTTP_LISTEN", value_name = "HOST:PORT", value_parser = parse::http_listen)]
     http_listen: Option<HttpListen>,
 
     /// Listen beyond loopback without logins, where anyone who reaches the port may do anything
@@ -65,7 +70,7 @@ pub struct Args {
     allow_anonymous: bool,
 
     /// The cores to run on, such as 0,2-5 [default: all that the process may use]
-    #[arg(long, env = "LEAT_CORES", value_name = "LIST", value_parser = cores)]
+    #[arg(long, env = "LEAT_CORES", value_name = "LIST", value_parser = parse::cores)]
     pub(super) cores: Option<Cores>,
 
     /// The number of shards [default: one on each core]
@@ -74,7 +79,7 @@ pub struct Args {
     pub(super) shards: Option<u16>,
 
     /// The memory budget, such as 2GiB [default: a quarter of what the process may use]
-    #[arg(long, env = "LEAT_MEMORY", value_name = "SIZE", value_parser = size)]
+    #[arg(long, env = "LEAT_MEMORY", value_name = "SIZE", value_parser = parse::size)]
     memory: Option<u64>,
 
     /// This broker's id, as clients see it
@@ -83,15 +88,15 @@ pub struct Args {
     node_id: i32,
 
     /// The address for other brokers; without it this broker stays alone
-    #[arg(long, env = "LEAT_PEER_LISTEN", value_name = "HOST:PORT", value_parser = listen_address)]
+    #[arg(long, env = "LEAT_PEER_LISTEN", value_name = "HOST:PORT", value_parser = parse::listen_address)]
     peer_listen: Option<SocketAddr>,
 
     /// The address that other brokers are told to connect to [default: that of --peer-listen]
-    #[arg(long, env = "LEAT_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
+    #[arg(long, env = "LEAT_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = parse::host_and_port)]
     peer_advertise: Option<(String, u16)>,
 
     /// The peer addresses of the brokers to form a cluster with, or of some that have one
-    #[arg(long, env = "LEAT_SEEDS", value_name = "HOST:PORT,...", value_parser = seeds)]
+    #[arg(long, env = "LEAT_SEEDS", value_name = "HOST:PORT,...", value_parser = parse::seeds)]
     seeds: Option<Seeds>,
 
     /// A file with the secret that brokers prove to each other; needed beyond loopback, or with logins
@@ -99,7 +104,7 @@ pub struct Args {
     cluster_secret_file: Option<PathBuf>,
 
     /// This broker's rack or zone; a partition's replicas are spread over racks
-    #[arg(long, env = "LEAT_RACK", value_name = "NAME", value_parser = rack)]
+    #[arg(long, env = "LEAT_RACK", value_name = "NAME", value_parser = parse::rack)]
     rack: Option<String>,
 
     /// Rejoin with an empty --data-dir even if some partitions then stay offline for good
@@ -126,7 +131,7 @@ pub struct Args {
 
     /// The longest transaction.timeout.ms that a producer may ask for
     #[arg(long, env = "LEAT_TRANSACTION_MAX_TIMEOUT", default_value = "15m")]
-    #[arg(value_name = "DURATION", value_parser = timeout)]
+    #[arg(value_name = "DURATION", value_parser = parse::timeout)]
     transaction_max_timeout: Duration,
 
     /// The partitions of a topic that is created without a count
@@ -146,12 +151,12 @@ pub struct Args {
         value_name = "WHEN",
         default_value = "auto"
     )]
-    #[arg(value_parser = PossibleValuesParser::new(["auto", "always", "never"]).map(zero_copy))]
+    #[arg(value_parser = PossibleValuesParser::new(["auto", "always", "never"]).map(parse::zero_copy))]
     zero_copy: ZeroCopy,
 
     /// How often all stored records are read and checked in the background; 0 for never
     #[arg(long, env = "LEAT_SCRUB_PERIOD", default_value = "7d")]
-    #[arg(value_name = "DURATION", value_parser = super::values::duration)]
+    #[arg(value_name = "DURATION", value_parser = values::duration)]
     scrub_period: Duration,
 
     /// The least severe messages to write to standard error
@@ -181,12 +186,6 @@ pub struct Args {
     groups: GroupFlags,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Cores(pub Vec<usize>);
-
-#[derive(Clone, Debug)]
-struct Seeds(Vec<(String, u16)>);
-
 impl Args {
     /// The settings that a broker started with these flags would have.
     pub(super) fn resolve<const N: usize>(
@@ -201,9 +200,9 @@ impl Args {
     }
 
     fn completed(self, given: &clap::ArgMatches) -> anyhow::Result<Self> {
-        super::config_file::check_variables()?;
+        config_file::check_variables()?;
         match &self.config {
-            Some(path) => super::config_file::complete(path, given),
+            Some(path) => config_file::complete(path, given),
             None => Ok(self),
         }
     }
@@ -252,123 +251,18 @@ pub(super) fn settings(args: Args) -> anyhow::Result<Settings> {
     })
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let cure = |cause| format!("{cause}; write HOST:PORT, such as 127.0.0.1:9092");
-    let addresses = text
-        .to_socket_addrs()
-        .map_err(|error| cure(error.to_string()))?;
-    // `localhost` has an address of each family, and more clients try IPv4.
-    addresses
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or_else(|| cure("the host has no address".into()))
-}
-
-fn http_listen(text: &str) -> Result<HttpListen, String> {
-    match text {
-        "off" => Ok(HttpListen::Off),
-        _ => listen_address(text).map(HttpListen::At),
-    }
-}
-
-fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
-    if let Ok(address) = text.parse::<SocketAddr>() {
-        return match address.ip().is_unspecified() || address.port() == 0 {
-            true => Err("no client can connect to this: name a real host and port"),
-            false => Ok((address.ip().to_string(), address.port())),
-        };
-    }
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
-    text.split_once(':')
-        .filter(|(host, _)| (1..=253).contains(&host.len()) && host.bytes().all(legal))
-        .and_then(|(host, port)| Some((host.into(), port.parse().ok().filter(|&port| port > 0)?)))
-        .ok_or("write HOST:PORT, such as broker.example.com:9092")
-}
-
-fn seeds(text: &str) -> Result<Seeds, &'static str> {
-    let seeds = text.split(',').map(|seed| host_and_port(seed.trim()));
-    seeds.collect::<Result<_, _>>().map(Seeds)
-}
-
-fn rack(text: &str) -> Result<String, &'static str> {
-    match (1..=255).contains(&text.len()) && !text.contains(char::is_control) {
-        true => Ok(text.into()),
-        false => Err("write a name of 1 to 255 bytes, such as eu-west-1a"),
-    }
-}
-
-pub(super) fn cores(text: &str) -> Result<Cores, &'static str> {
-    let core = |text: &str| {
-        text.trim()
-            .parse()
-            .ok()
-            .filter(|&core: &usize| core < CORES_MAX)
-    };
-    let mut cores = Vec::new();
-    for item in text.split(',') {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        match (core(first), core(last)) {
-            (Some(first), Some(last)) if first <= last => cores.extend(first..=last),
-            _ => return Err("list cores below 1024 and ranges of them, such as 0,2-5"),
-        }
-    }
-    cores.sort_unstable();
-    cores.dedup();
-    Ok(Cores(cores))
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse::<ByteSize>();
-    size.map(|size| size.0)
-        .map_err(|_| "write a size such as 512MiB or 2GiB")
-}
-
-fn zero_copy(when: String) -> ZeroCopy {
-    match when.as_str() {
-        "always" => ZeroCopy::Always,
-        "never" => ZeroCopy::Never,
-        _ => ZeroCopy::Auto,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_flag_has_a_variable_and_a_row_in_the_manual() {
-        let manual = include_str!("../../docs/configuration.md");
+        let manual = include_str!("../../../docs/configuration.md");
         for flag in Args::augment_args(clap::Command::new("serve")).get_arguments() {
             let variable = format!("LEAT_{}", flag.get_id().as_str().to_uppercase());
             assert_eq!(flag.get_env(), Some(variable.as_ref()));
             let row = format!("| `--{}", flag.get_long().unwrap());
             assert!(manual.contains(&row), "{row}");
-        }
-    }
-
-    #[test]
-    fn core_lists_hold_numbers_and_ranges() {
-        assert_eq!(cores("5, 0,2-4,3"), Ok(Cores(vec![0, 2, 3, 4, 5])));
-        for text in ["", "a", "-1", "3-2", "1,", "0-99999999999"] {
-            assert!(cores(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn an_advertised_address_is_one_that_a_client_could_dial() {
-        assert_eq!(host_and_port("[::1]:9"), Ok(("::1".into(), 9)));
-        assert_eq!(
-            host_and_port("kafka_1.test:9"),
-            Ok(("kafka_1.test".into(), 9))
-        );
-        for text in [
-            "host",
-            ":9",
-            "host:0",
-            "0.0.0.0:9",
-            "PLAINTEXT://host:9",
-            "a:1,b:2",
-        ] {
-            assert!(host_and_port(text).is_err(), "{text}");
         }
     }
 }
