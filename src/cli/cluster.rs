@@ -7,8 +7,8 @@ use clap::{Subcommand, value_parser};
 
 use super::connect::BrokerArgs;
 use super::output::{cell, counted, print_json, print_line, print_table};
-use crate::client::{Broker, Destination};
-use crate::cluster::{AdminRequest, BrokerStatus, ClusterStatus};
+use crate::client::{Broker, Client};
+use crate::cluster::{BrokerStatus, ClusterStatus};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -54,49 +54,34 @@ struct Node {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    args.broker.run(async |client| {
-        let ask = async |request: AdminRequest| {
-            anyhow::Ok(client.ask_privately(Destination::Any, request).await?)
-        };
-        match args.action {
-            Action::Status { json: true } => print_json(&ask(AdminRequest::Status).await?),
-            Action::Status { json: false } => print_status(ask(AdminRequest::Status).await?),
-            Action::Drain {
-                node, cancel: true, ..
-            } => {
-                ask(AdminRequest::Undrain { node: node.id }).await?;
-                print_line(&format!("broker {} may hold replicas again", node.id))
+    args.broker.run(async |client| match args.action {
+        Action::Status { json: true } => print_json(&client.cluster_status().await?),
+        Action::Status { json: false } => print_status(client.cluster_status().await?),
+        Action::Drain {
+            node, cancel: true, ..
+        } => {
+            client.undrain_broker(node.id).await?;
+            print_line(&format!("broker {} may hold replicas again", node.id))
+        }
+        Action::Drain { node, no_wait, .. } => {
+            client.drain_broker(node.id).await?;
+            print_line(&format!("draining broker {}", node.id))?;
+            match no_wait {
+                true => Ok(()),
+                false => await_drained(&client, node.id).await,
             }
-            Action::Drain { node, no_wait, .. } => {
-                ask(AdminRequest::Drain { node: node.id }).await?;
-                print_line(&format!("draining broker {}", node.id))?;
-                match no_wait {
-                    true => Ok(()),
-                    false => await_drained(node.id, async || ask(AdminRequest::Status).await).await,
-                }
-            }
-            Action::Remove(node) => {
-                let is_listed = async || {
-                    let brokers = ask(AdminRequest::Status).await?.brokers;
-                    anyhow::Ok(brokers.iter().any(|broker| broker.node_id == node.id))
-                };
-                let was_listed = is_listed().await?;
-                // A broker that removes itself exits without answering, and the retry is refused.
-                if let Err(error) = ask(AdminRequest::Remove { node: node.id }).await
-                    && (!was_listed || is_listed().await.unwrap_or(true))
-                {
-                    return Err(error);
-                }
-                print_line(&format!("removed broker {}", node.id))
-            }
+        }
+        Action::Remove(node) => {
+            client.remove_broker(node.id).await?;
+            print_line(&format!("removed broker {}", node.id))
         }
     })
 }
 
-async fn await_drained(node: i32, status: impl AsyncFn() -> Result<ClusterStatus>) -> Result<()> {
+async fn await_drained(client: &Client, node: i32) -> Result<()> {
     let mut reported = 0;
     loop {
-        let brokers = status().await?.brokers;
+        let brokers = client.cluster_status().await?.brokers;
         let broker = brokers.iter().find(|broker| broker.node_id == node);
         let broker = broker.with_context(|| format!("broker {node} was removed meanwhile"))?;
         if broker.is_drained {

@@ -7,8 +7,7 @@ use serde::Serialize;
 use super::connect::BrokerArgs;
 use super::output::{cell, counted, print_json, print_line, print_table};
 use super::values;
-use crate::client::{Client, Destination, NewTopic, OffsetAt, Topic};
-use crate::cluster::AdminRequest;
+use crate::client::{Client, NewTopic, OffsetAt, Topic};
 use crate::error::ErrorCode;
 use crate::record::Offset;
 
@@ -148,12 +147,8 @@ impl Alter {
             ));
         }
         if let Some(factor) = self.replication_factor {
-            let request = AdminRequest::SetReplicationFactor {
-                topic: topic.clone(),
-                factor,
-            };
             client
-                .ask_privately(Destination::Any, request)
+                .set_replication_factor(topic, factor)
                 .await
                 .with_context(|| format!("cannot change the replicas of {topic}"))?;
             print_line(&format!(

@@ -139,16 +139,8 @@ impl Client {
     }
 
     pub async fn topic(&self, name: &str) -> Result<Topic> {
-        // The outer result is retried, and the inner one is not.
-        self.retry(|| async {
-            match self.fetch_topic(name, false).await {
-                Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => {
-                    Err(error)
-                }
-                result => Ok(result.map(|(_, topic)| topic)),
-            }
-        })
-        .await?
+        let found = self.retry_unless_missing(|| self.fetch_topic(name, false));
+        found.await.map(|(_, topic)| topic)
     }
 
     pub(super) async fn fetch_cluster(&self) -> Result<Cluster> {

@@ -83,6 +83,7 @@ pub use self::users::User;
 pub(crate) use self::{
     group::Commit,
     kafka::{Line, millis, topic_name},
+    private::{CopyPartition, Mirroring, Origin, Stretch, Tip},
     producer::now_ms,
 };
 pub use crate::record::{Compression, Isolation, Offset, Record, RecordHeader};

@@ -54,6 +54,23 @@ impl Client {
         retry(self.options().request_timeout, attempt).await
     }
 
+    /// As [`retry`](Self::retry), but believes at once that a topic does not exist.
+    pub(super) async fn retry_unless_missing<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        // The outer result is retried, and the inner one is not.
+        self.retry(|| async {
+            match attempt().await {
+                Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => {
+                    Err(error)
+                }
+                outcome => Ok(outcome),
+            }
+        })
+        .await?
+    }
+
     /// One attempt at a request.
     pub(super) async fn ask<R: Request>(
         &self,

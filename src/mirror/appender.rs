@@ -6,9 +6,7 @@ use tokio::sync::mpsc::Receiver;
 
 use super::Mirror;
 use super::fetcher::Cargo;
-use crate::broker::Stretch;
-use crate::client::{Error, Line, Result};
-use crate::kafka::mirroring::AppendCopies;
+use crate::client::{Error, Line, Result, Stretch};
 use crate::record::{self, HEADER_BYTES};
 
 /// Enough that the broker has the next requests at hand while its disk works.
@@ -30,7 +28,7 @@ pub async fn append_all(
                     in_flight.push_back(cargo);
                 }
             }
-            results = line.receive_privately::<AppendCopies>(), if !in_flight.is_empty() => {
+            results = line.receive_appended(), if !in_flight.is_empty() => {
                 let cargo = in_flight.pop_front().expect("just seen");
                 let results = results?;
                 if results.len() != cargo.loads.len() {
@@ -64,8 +62,7 @@ fn send(line: &mut Line, cargo: &mut Cargo) -> Result<()> {
         };
         (stretch, load.size_bytes)
     });
-    let bytes = stretches.clone().map(|(_, bytes)| bytes).sum();
-    line.send_privately(AppendCopies(stretches.collect()), bytes)?;
+    line.send_append(stretches.collect())?;
     for (_, load) in &mut cargo.loads {
         let batches = std::mem::take(&mut load.batches);
         for (header, batch) in record::batches(&batches) {

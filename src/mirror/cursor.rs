@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 
-use crate::broker::Tip;
+use crate::client::Tip;
 use crate::record::{self, Header, Offset};
 
 /// Where every format of Kafka's has its version.

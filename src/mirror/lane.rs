@@ -15,9 +15,7 @@ use super::appender::append_all;
 use super::cursor::{Cursor, START_OVER};
 use super::fetcher::{Cargo, EARLIEST, Fetcher, LATEST};
 use super::stream::{GRACE, Seat};
-use crate::broker::Tip;
-use crate::client::{Offset, Result, now_ms};
-use crate::kafka::mirroring::FindTips;
+use crate::client::{Line, Offset, Result, Tip, now_ms};
 use crate::record::Header;
 
 const FETCH_BYTES_MAX: usize = 2 << 20;
@@ -87,7 +85,7 @@ impl<'a> Lane<'a> {
         let mut request_bytes_max = 0;
         while let Ok(departure) = departures.reserve().await {
             let newcomers = self.newcomers.take();
-            for seats in newcomers.chunks(FindTips::PARTITIONS_MAX) {
+            for seats in newcomers.chunks(Line::TIPS_MAX) {
                 request_bytes_max = self.admit(fetcher, seats).await?;
             }
             if !fetcher.tidy() {
@@ -118,8 +116,8 @@ impl<'a> Lane<'a> {
     /// The copy is asked first, so that a sound source is never the shorter.
     async fn admit(&self, fetcher: &mut Fetcher<'a>, seats: &[Rc<Seat<'a>>]) -> Result<usize> {
         let mut line = self.mirror.target.line(&self.target_address).await?;
-        line.send_privately(FindTips(seats.iter().map(|it| it.stream.copy).collect()), 0)?;
-        let found = line.receive_privately::<FindTips>().await?;
+        let copies = seats.iter().map(|it| it.stream.copy);
+        let found = line.find_tips(copies.collect()).await?;
         let starts = fetcher.find_offsets(seats, EARLIEST).await?;
         let ends = fetcher.find_offsets(seats, LATEST).await?;
         let sources = starts.into_iter().zip(ends);

@@ -40,11 +40,13 @@ use self::notices::Notices;
 use self::schemas::Schemas;
 use self::stream::Stream;
 use self::topics::Followed;
-use crate::client::Client;
+use crate::client::{Client, OffsetAt};
 
 /// Records that have been fetched, and not yet stored.
 const IN_FLIGHT_BYTES_MAX: usize = 32 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a source must take no record before its producers are believed to have stopped.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub topics: Regex,
@@ -138,6 +140,26 @@ impl Mirror {
         Schemas::default().follow(self).await?;
         if self.notices.has_warned() {
             bail!("not everything could be copied, as said above");
+        }
+        Ok(())
+    }
+
+    /// Catches up, and fails unless the source has then come to rest, as it must for a promotion.
+    pub async fn complete(&self) -> Result<()> {
+        self.catch_up().await?;
+        sleep(QUIET_PERIOD).await;
+        for status in status(Some(&self.source), &self.target, &self.options.topics).await? {
+            let (topic, Some(lag)) = (&status.topic, status.lag) else {
+                continue;
+            };
+            if lag > 0 {
+                bail!("the source is still taking records for {topic}; stop its producers first");
+            }
+            // Even one that has been committed, whose markers are on their way.
+            let offsets = |at| self.target.offsets(topic, at);
+            if offsets(OffsetAt::Stable).await? != offsets(OffsetAt::End).await? {
+                bail!("a transaction is open in {topic}; wait until it ends or times out");
+            }
         }
         Ok(())
     }

@@ -6,9 +6,7 @@ use anyhow::Result;
 use regex::Regex;
 use serde::Serialize;
 
-use crate::client::{Client, Destination, OffsetAt, Topic};
-use crate::cluster::Mirroring;
-use crate::kafka::mirroring::ListCopies;
+use crate::client::{Client, Mirroring, OffsetAt, Topic};
 
 #[derive(Serialize)]
 pub struct TopicStatus {
@@ -32,8 +30,7 @@ pub struct PartitionStatus {
 
 /// The topics with such `names` that are, or were, copies.
 pub async fn copies(target: &Client, names: &Regex) -> Result<Vec<(Topic, Mirroring)>> {
-    let copies = target.ask_privately(Destination::Any, ListCopies).await?;
-    let mut copies: BTreeMap<_, _> = copies.into_iter().collect();
+    let mut copies = target.copies().await?;
     let topics = target.topics().await?.into_iter();
     let topics = topics.filter(|topic| names.is_match(&topic.name));
     Ok(Vec::from_iter(topics.filter_map(|topic| {

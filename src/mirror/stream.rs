@@ -10,8 +10,7 @@ use uuid::Uuid;
 
 use super::Mirror;
 use super::exposure::{Exposure, Terms};
-use crate::broker::CopyPartition;
-use crate::client::{Offset, TopicPartition, now_ms};
+use crate::client::{CopyPartition, Offset, TopicPartition, now_ms};
 use crate::cluster::topic_created_ms;
 use crate::error::{ErrorCode, Refusal};
 

@@ -10,9 +10,7 @@ use super::Mirror;
 use super::cursor::START_OVER;
 use super::exposure::Terms;
 use super::stream::{Standing, Stream};
-use crate::client::{Destination, Error, NewTopic, Offset, OffsetAt, Topic, TopicPartition};
-use crate::cluster::{Mirroring, Origin};
-use crate::kafka::mirroring::{BeginCopy, ListCopies};
+use crate::client::{Error, Mirroring, NewTopic, Offset, OffsetAt, Origin, Topic, TopicPartition};
 
 /// A topic that is being copied.
 pub struct Followed {
@@ -58,7 +56,8 @@ impl Mirror {
         let (source, target) = (self.source.cluster().await?, self.target.cluster().await?);
         let is_own = source.id == target.id;
         ensure!(!is_own, "--from and --to name the same cluster");
-        (self.target.ask_privately(Destination::Any, ListCopies)).await?;
+        // It fails unless the destination is Leat.
+        self.target.copies().await?;
         Ok(())
     }
 
@@ -70,8 +69,7 @@ impl Mirror {
         });
         let namesakes = self.target.topics().await?.into_iter();
         let mut namesakes: BTreeMap<_, _> = namesakes.map(|it| (it.name.clone(), it)).collect();
-        let copies = self.target.ask_privately(Destination::Any, ListCopies);
-        let copies: BTreeMap<_, _> = copies.await?.into_iter().collect();
+        let copies = self.target.copies().await?;
 
         let names: BTreeSet<_> = chosen.iter().map(|it| &it.name).collect();
         self.topics.borrow_mut().retain(|name, _| {
@@ -149,9 +147,7 @@ impl Mirror {
                          delete it, or leave it out of --topics"
                     )));
                 }
-                let topic_id = copy.id;
-                let request = BeginCopy { topic_id, origin };
-                self.target.ask_privately(Destination::Any, request).await?;
+                self.target.begin_copy(copy.id, origin).await?;
                 copy
             }
         };
@@ -176,13 +172,13 @@ impl Mirror {
 
     /// Were each a copy of the other, neither would take records.
     async fn is_copy_of(&self, source: &Topic, namesake: &Topic) -> Result<bool> {
-        let copies = match (self.source.ask_privately(Destination::Any, ListCopies)).await {
+        let copies = match self.source.copies().await {
             // Only Leat holds copies.
             Err(Error::Incompatible { .. }) => return Ok(false),
             copies => copies?,
         };
-        let mirroring = copies.into_iter().find(|(id, _)| *id == source.id);
-        Ok(mirroring.is_some_and(|(_, it)| !it.is_promoted && it.origin.topic_id == namesake.id))
+        let mirroring = copies.get(&source.id);
+        Ok(mirroring.is_some_and(|it| !it.is_promoted && it.origin.topic_id == namesake.id))
     }
 
     /// Why a topic that is no copy yet cannot become one.
@@ -194,8 +190,7 @@ impl Mirror {
         if ends.iter().flatten().all(|end| end.offset == Offset(0)) {
             return Ok(None);
         }
-        let copies = self.target.ask_privately(Destination::Any, ListCopies);
-        let has_become_one = copies.await?.iter().any(|(id, _)| *id == namesake.id);
+        let has_become_one = self.target.copies().await?.contains_key(&namesake.id);
         Ok((!has_become_one).then_some("holds other data"))
     }
 

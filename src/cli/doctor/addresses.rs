@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::Finding;
 use crate::cli::connect::BrokerArgs;
-use crate::client::{Broker, Client, Cluster, Destination};
-use crate::cluster::{AdminRequest, BrokerStatus};
+use crate::client::{Broker, Client, Cluster};
+use crate::cluster::BrokerStatus;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -28,10 +28,7 @@ pub fn check(bootstrap: &BrokerArgs) -> Vec<Finding> {
 
 async fn check_cluster(client: &Client, mut cluster: Cluster) -> Vec<Finding> {
     // Only Leat tells of peer addresses and of brokers that are down, and only to those it trusts.
-    let status = timeout(
-        PATIENCE,
-        client.ask_privately(Destination::Any, AdminRequest::Status),
-    );
+    let status = timeout(PATIENCE, client.cluster_status());
     let members = status
         .await
         .ok()

@@ -15,14 +15,11 @@ use super::complain;
 use super::connect::{block_on, period, read_profile};
 use super::output::{counted, print_json, print_line};
 use crate::client::registry::Registry;
-use crate::client::{Client, ClientOptions, Destination, Error, OffsetAt, Protocol};
-use crate::kafka::mirroring::Promote;
+use crate::client::{Client, ClientOptions, Error, Protocol};
 use crate::mirror::{self, Mirror, Options, Registries};
 
 const EVERYTHING: &str = ".*";
 const CONNECT_PAUSE: Duration = Duration::from_millis(200);
-/// How long a source must take no record before its producers are believed to have stopped.
-const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -155,12 +152,11 @@ impl Args {
         if let Some(source) = self.source().await?
             && copies.iter().any(|(_, mirroring)| !mirroring.is_promoted)
         {
-            let completed = self.complete(source, &target, names).await;
-            completed.context("nothing was promoted")?;
+            let mirror = self.mirror(source, target.clone(), names.clone())?;
+            mirror.complete().await.context("nothing was promoted")?;
         }
         for (topic, _) in mirror::copies(&target, names).await? {
-            let (name, topic_id) = (topic.name, topic.id);
-            let promoted = target.ask_privately(Destination::Any, Promote { topic_id });
+            let (name, promoted) = (topic.name, target.promote_copy(topic.id));
             let failed =
                 || format!("cannot promote {name}; to finish, run this without the source");
             print_line(&match promoted.await.with_context(failed)? {
@@ -174,28 +170,6 @@ impl Args {
         if let Some(url) = &self.to_registry {
             mirror::promote_registry(&self.registry(url, self.to_profile.as_ref())?)?;
             print_line("promoted the schema registry")?;
-        }
-        Ok(())
-    }
-
-    /// Copies what is missing, and checks that the source has had no more meanwhile.
-    async fn complete(&self, source: Client, target: &Client, names: &Regex) -> Result<()> {
-        let mirror = self.mirror(source.clone(), target.clone(), names.clone())?;
-        mirror.catch_up().await?;
-        tokio::time::sleep(QUIET_PERIOD).await;
-        for status in mirror::status(Some(&source), target, names).await? {
-            let (topic, Some(lag)) = (&status.topic, status.lag) else {
-                continue;
-            };
-            if lag > 0 {
-                bail!("the source is still taking records for {topic}; stop its producers first");
-            }
-            // Even one that has been committed, whose markers are on their way.
-            if target.offsets(topic, OffsetAt::Stable).await?
-                != target.offsets(topic, OffsetAt::End).await?
-            {
-                bail!("a transaction is open in {topic}; wait until it ends or times out");
-            }
         }
         Ok(())
     }

@@ -16,7 +16,6 @@ use self::screen::Screen;
 use self::summary::Summary;
 use super::connect::BrokerArgs;
 use crate::client::{Broker, Client};
-use crate::kafka::monitor::Monitor;
 use crate::metrics::Readings;
 
 /// Longer than a broker takes to give up on its peers, and short enough to keep the view alive.
@@ -118,11 +117,7 @@ impl Watcher {
         }
         let ask = async |broker: &Broker| {
             let address = broker.address();
-            let answer = timeout(
-                BROKER_PATIENCE,
-                self.client.ask_privately_at(&address, Monitor),
-            )
-            .await;
+            let answer = timeout(BROKER_PATIENCE, self.client.readings_at(&address)).await;
             let readings = answer.map_err(|_| anyhow!("{address} does not answer"))??;
             Ok(Sample {
                 readings,

@@ -1,4 +1,9 @@
 //! The calling side of Leat's private APIs: see [`crate::kafka::private`].
+//!
+//! Programs make these calls through the methods here, and know nothing of their wire format.
+
+mod cluster;
+mod copies;
 
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{
@@ -7,40 +12,26 @@ use kafka_protocol::protocol::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Client, Destination, Error, Result};
+pub use self::copies::{CopyPartition, Mirroring, Origin, Stretch, Tip};
+use super::{Client, Error, Result};
 use crate::error::ErrorCode;
 use crate::kafka::private::{Private, Reply, VERSION};
 
 impl Client {
     /// Keeps asking while, say, the controller is being elected.
-    pub(crate) async fn ask_privately<R: Private>(
-        &self,
-        to: Destination<'_>,
-        request: R,
-    ) -> Result<R::Answer> {
+    async fn ask_privately<R: Private>(&self, request: R) -> Result<R::Answer> {
         let request = Postcard::<R, 1>(request);
-        // The outer result is retried, and the inner one is not.
-        let attempt = || async {
-            let reply = self.ask(to, &request, VERSION).await.map_err(not_leat)?;
-            match reply.0.map_err(refused) {
-                Err(error) if error.code() != Some(ErrorCode::UnknownTopicOrPartition) => {
-                    Err(error)
-                }
-                answer => Ok(answer),
-            }
-        };
-        self.retry(attempt).await?
+        self.retry_unless_missing(|| async {
+            let reply = self.ask_any(&request, VERSION).await;
+            reply.map_err(not_leat)?.0.map_err(refused)
+        })
+        .await
     }
 
     /// One attempt, at one broker.
-    pub(crate) async fn ask_privately_at<R: Private>(
-        &self,
-        address: &str,
-        request: R,
-    ) -> Result<R::Answer> {
-        let reply = self
-            .ask_at(address, &Postcard::<R, 1>(request), VERSION)
-            .await;
+    async fn ask_privately_at<R: Private>(&self, address: &str, request: R) -> Result<R::Answer> {
+        let request = Postcard::<R, 1>(request);
+        let reply = self.ask_at(address, &request, VERSION).await;
         reply.map_err(not_leat)?.0.map_err(refused)
     }
 }
