@@ -9,7 +9,7 @@ import pytest
 
 from brokers import free_port
 from support.drivers import produce_with
-from support.shell import TIMEOUT_SECONDS, Shell
+from support.shell import TIMEOUT_SECONDS, Shell, unread_pipe
 
 
 @pytest.fixture
@@ -171,10 +171,8 @@ def test_a_reader_that_stops_early_is_no_error_but_a_full_disk_is(leat, topic):
 
 def test_a_topic_is_altered_in_full_though_nobody_reads_the_output(leat, name):
     leat("topic", "create", name, "--partitions", 1)
-    reader, writer = os.pipe()
-    os.close(reader)
-    with os.fdopen(writer, "wb") as unread:
-        changes = ["--set", "segment.ms=9000", "--partitions", 2]
+    with unread_pipe() as unread:
+        changes = ["--set", "segment.ms=9000", "--replication-factor", 1, "--partitions", 2]
         assert leat.run("topic", "alter", name, *changes, stdout=unread)[0] == 0
     assert len(json.loads(leat("topic", "describe", name, "--json"))["partitions"]) == 2
 

@@ -10,6 +10,7 @@ from support.batches import batch
 from support.calls import MIB, Client
 from support.cluster import Cluster
 from support.disk import flip_a_bit, flip_bit_at, segments_holding
+from support.shell import Shell, unread_pipe
 from support.wire import eventually
 
 TOPIC = "orders"
@@ -161,6 +162,17 @@ def test_what_follows_a_damaged_commit_is_salvaged(new_leat, restarted):
         leat.start().stop()
     assert lost(leat) == [[4, 4]]
     check_salvage(leat, [0, 1, 2, 3, 5, 6, 7, 8, 9], 10)
+
+
+def test_damage_is_reported_and_salvaged_though_nobody_reads_the_output(new_leat):
+    leat = filled(new_leat, SMALL)
+    leat.kill()
+    flip_in_journal(leat, SMALL[4])
+    shell = Shell(leat.address)
+    with unread_pipe() as unread:
+        assert "damage in 1 place" in shell.failure("log", "verify", leat.data_dir, stdout=unread)
+        assert shell.run("log", "salvage", leat.data_dir, "--accept-loss", stdout=unread)[0] == 0
+    log("verify", leat)
 
 
 def test_a_lost_end_never_gives_an_offset_out_twice(new_leat):

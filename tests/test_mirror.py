@@ -29,7 +29,7 @@ from support.mirror import (
     stored,
 )
 from support.schema import uvarint
-from support.shell import Shell
+from support.shell import Shell, unread_pipe
 from support.transactions import Transactor
 from support.wire import eventually, framed
 
@@ -197,6 +197,14 @@ def test_a_slow_producer_holds_up_a_planned_promotion(client, topic, mirror_of):
                 promotion.wait(0.5)
         assert b"still taking records" in promotion.stderr.read()
     assert mirror.status()[topic]["state"] == "mirrored"
+
+
+def test_every_topic_is_promoted_though_nobody_reads_the_output(client, mirror_of):
+    mirror = mirror_of(f"{client.create_topic()}|{client.create_topic()}")
+    mirror.once()
+    with unread_pipe() as unread:
+        assert mirror.shell.run("mirror", "promote", *mirror.to, stdout=unread)[0] == 0
+    assert [status["state"] for status in mirror.status().values()] == ["promoted"] * 2
 
 
 def test_a_topic_never_becomes_a_copy_of_its_own_copy(scratch, new_leat, target):

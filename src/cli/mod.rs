@@ -21,11 +21,13 @@ mod topic;
 mod user;
 mod values;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::output::complain;
 
 const USAGE_EXIT_CODE: u8 = 2;
 
@@ -117,7 +119,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Whether the reader of our output has all it wants, as `head` soon does.
+/// Whether the reader of a stream of records or views has all it wants, as `head` soon does.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref::<io::Error>();
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
@@ -138,10 +140,4 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
     parts.push("see --help");
     complain(&parts.join("; "));
     ExitCode::from(USAGE_EXIT_CODE)
-}
-
-fn complain(message: &str) {
-    let line = message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "leat: {}", output::printable(&line));
 }

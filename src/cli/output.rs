@@ -1,6 +1,7 @@
 //! What commands print: tables for people and JSON for programs.
 //!
-//! Nothing here uses `println!`, which panics when the reader of a pipe has gone.
+//! A reader that has left, as `head` soon does, is no failure here: the command must still finish
+//! its work, and its exit status must still say how that went. (`println!` would panic.)
 
 use std::io::{self, Write};
 
@@ -9,12 +10,11 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 pub fn print_line(text: &str) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", printable(text))?)
+    print(&printable(text))
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print(&serde_json::to_string_pretty(value)?)
 }
 
 /// Prints aligned columns without rules, which `grep` and `awk` can take apart.
@@ -22,7 +22,25 @@ pub fn print_table<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", table(headings, rows))?)
+    print(&table(headings, rows))
+}
+
+fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+/// A line on standard error. With that closed, there is nobody left to tell.
+pub fn remark(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+/// A remark about a failure, on one line however many it had.
+pub fn complain(message: &str) {
+    let lines: Vec<_> = message.lines().map(str::trim).collect();
+    remark(&format!("leat: {}", lines.join(" ")));
 }
 
 pub fn table<const COLUMNS: usize>(

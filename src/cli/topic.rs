@@ -140,11 +140,10 @@ impl Alter {
         // Settings go first: they are the likelier to be refused, and partitions cannot be taken back.
         if !changes.is_empty() {
             client.alter_topic(topic, &changes).await?;
-            // Failing to say so is no reason to leave the partitions as they are.
-            _ = print_line(&format!(
+            print_line(&format!(
                 "changed {} of {topic}",
                 counted(changes.len(), "setting")
-            ));
+            ))?;
         }
         if let Some(factor) = self.replication_factor {
             client
@@ -167,8 +166,7 @@ async fn delete(client: &Client, topics: &[String], if_exists: bool) -> Result<(
     let missing = Some(ErrorCode::UnknownTopicOrPartition);
     for topic in topics {
         match client.delete_topic(topic).await {
-            // Failing to say so is no reason to leave the other topics undeleted.
-            Ok(()) => _ = print_line(&format!("deleted {topic}")),
+            Ok(()) => print_line(&format!("deleted {topic}"))?,
             Err(error) if if_exists && error.code() == missing => {}
             Err(error) => return Err(error.into()),
         }

@@ -1,5 +1,6 @@
 """Runs the `leat` command as a user's shell does."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -44,6 +45,15 @@ class Shell:
 
     def records(self, topic, *words):
         return [json.loads(line) for line in self("consume", topic, "--json", *words).splitlines()]
+
+
+@contextlib.contextmanager
+def unread_pipe():
+    """An output whose reader has left, as `head` does."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as unread:
+        yield unread
 
 
 def complaint(leat):

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 
 use super::connect::DataArgs;
 use super::json_line::{self, Embedded};
+use super::output::remark;
 use super::schema::{Decoder, DecodingArgs};
 use super::values::{self, Place};
 use crate::client::{
@@ -189,10 +190,10 @@ async fn ends(args: &Args, client: &Client, partitions: &[i32]) -> Result<Vec<(O
     if let Some(((partition, stop), _)) =
         held_up.find(|((_, stop), end)| stop < end && !args.follow)
     {
-        eprintln!(
+        remark(&format!(
             "partition {partition} has a transaction open from offset {stop}, so printing \
              stops there; --follow waits for it, and --isolation uncommitted reads on"
-        );
+        ));
     }
     Ok(stops
         .into_iter()

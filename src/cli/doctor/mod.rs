@@ -5,7 +5,6 @@ mod disk;
 mod placement;
 mod system;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -13,7 +12,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
-use super::output::{counted, print_json, printable};
+use super::output::{counted, print_json, print_line};
 use super::serve;
 use crate::server;
 
@@ -175,16 +174,16 @@ fn check_settings(args: serve::Args, shard_count: usize) -> Result<Finding> {
     Ok(Finding::new("settings", found))
 }
 
-fn print(finding: &Finding) -> io::Result<()> {
+fn print(finding: &Finding) -> Result<()> {
     let verdict = match finding.verdict {
         Verdict::Ok => "ok",
         Verdict::Warn => "WARN",
         Verdict::Fail => "FAIL",
     };
-    let (check, found) = (finding.check, printable(&finding.found));
-    writeln!(io::stdout(), "{verdict:<6}{check:<15}{found}")?;
+    let (check, found) = (finding.check, &finding.found);
+    print_line(&format!("{verdict:<6}{check:<15}{found}"))?;
     match &finding.change {
-        Some(change) => writeln!(io::stdout(), "{:<21}-> {}", "", printable(change)),
+        Some(change) => print_line(&format!("{:<21}-> {change}", "")),
         None => Ok(()),
     }
 }

@@ -97,8 +97,7 @@ impl Delete {
                 None => (client.delete_group(group).await, group.clone()),
             };
             match result {
-                // Failing to say so is no reason to leave the other groups undeleted.
-                Ok(()) => _ = print_line(&format!("deleted {what}")),
+                Ok(()) => print_line(&format!("deleted {what}"))?,
                 Err(error)
                     if self.if_exists && error.code() == Some(ErrorCode::GroupIdNotFound) => {}
                 Err(error) => return Err(error.into()),

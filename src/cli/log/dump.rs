@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{Finding, Name, Selection, Stored};
-use crate::cli::output::{cell, counted, print_json, print_table};
-use crate::cli::{complain, json_line};
+use crate::cli::json_line;
+use crate::cli::output::{cell, complain, counted, print_json, print_table};
 use crate::record::{self, Header, Offset};
 use crate::server::AtRest;
 use crate::storage::Piece;

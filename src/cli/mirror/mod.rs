@@ -11,9 +11,8 @@ use regex::Regex;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::output::{print_partitions, print_progress, print_topics, show_progress};
-use super::complain;
 use super::connect::{block_on, period, read_profile};
-use super::output::{counted, print_json, print_line};
+use super::output::{complain, counted, print_json, print_line};
 use crate::client::registry::Registry;
 use crate::client::{Client, ClientOptions, Error, Protocol};
 use crate::mirror::{self, Mirror, Options, Registries};

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, mpsc};
 
 use self::input::{Framing, RECORD_BYTES_MAX};
 use super::connect::DataArgs;
-use super::output::counted;
+use super::output::{counted, remark};
 use super::schema::{Encoder, EncodingArgs};
 use super::{json_line, values};
 use crate::client::{BatchReport, Client, Error, Message, ProducerOptions, TopicWriter};
@@ -139,7 +139,7 @@ async fn produce(
         .and(sent)
         .map_err(|error| anyhow!("{error:#} ({stored} acknowledged)"))?;
     if io::stderr().is_terminal() {
-        eprintln!("stored {stored} in {}", args.topic);
+        remark(&format!("stored {stored} in {}", args.topic));
     }
     Ok(())
 }
