@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use crate::client::{Client, ClientOptions, Error, PERIODS, Profile, Protocol};
+use super::values::period;
+use crate::client::{Client, ClientOptions, Error, Profile, Protocol};
 
 pub const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 
@@ -30,13 +31,6 @@ pub struct BrokerArgs {
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = period)]
     pub timeout: Duration,
-}
-
-pub fn period(text: &str) -> Result<Duration, &'static str> {
-    let length = humantime::parse_duration(text).ok();
-    length
-        .filter(|length| PERIODS.contains(length))
-        .ok_or("write a time from 1ms to 1day, such as 30s")
 }
 
 /// For commands that move records. Administration always uses Kafka's protocol.

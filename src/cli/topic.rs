@@ -5,9 +5,10 @@ use clap::{ArgGroup, Subcommand, value_parser};
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
+use super::offsets::ranges;
 use super::output::{cell, counted, print_json, print_line, print_table};
 use super::values;
-use crate::client::{Client, NewTopic, OffsetAt, Topic};
+use crate::client::{Client, NewTopic, Topic};
 use crate::error::ErrorCode;
 use crate::record::Offset;
 
@@ -269,16 +270,10 @@ async fn partition_rows(client: &Client, topic: Topic) -> Result<Vec<PartitionRo
         .iter()
         .filter_map(|row| row.leader.and(Some(row.partition)))
         .collect();
-    let starts = client
-        .find_offsets(&topic.name, &led, OffsetAt::Start)
-        .await?;
-    let ends = client
-        .find_offsets(&topic.name, &led, OffsetAt::End)
-        .await?;
-    for ((partition, start), end) in led.into_iter().zip(starts).zip(ends) {
+    let ranges = ranges(client, &topic.name, &led).await?;
+    for (partition, (start, end)) in led.into_iter().zip(ranges) {
         let row = &mut rows[partition as usize];
-        row.start_offset = start.map(|found| found.offset);
-        row.end_offset = end.map(|found| found.offset);
+        (row.start_offset, row.end_offset) = (Some(start), Some(end));
     }
     Ok(rows)
 }

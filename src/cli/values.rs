@@ -1,7 +1,9 @@
 //! Parsers for the values of flags that several commands share.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::client::PERIODS;
 use crate::record::Offset;
 
 /// `NAME=VALUE`, split at the first `=`.
@@ -34,6 +36,15 @@ pub fn escaped(text: &str) -> Result<String, &'static str> {
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).or(Err("write a time with its unit, such as 500ms, 45s or 7d"))
+}
+
+pub fn duration_within(text: &str, allowed: RangeInclusive<Duration>) -> Option<Duration> {
+    duration(text).ok().filter(|it| allowed.contains(it))
+}
+
+/// A client's timeout or interval.
+pub fn period(text: &str) -> Result<Duration, &'static str> {
+    duration_within(text, PERIODS).ok_or("write a time from 1ms to 1day, such as 30s")
 }
 
 /// A position in a partition.

@@ -88,12 +88,6 @@ impl Registry {
         self.part(reply, "id")
     }
 
-    /// The version of `subject` that holds `schema`.
-    pub fn look_up(&self, subject: &str, schema: &Document, normalize: bool) -> Result<Document> {
-        let path = format!("{}?normalize={normalize}", subject_path(subject));
-        self.call(Method::POST, &path, Some(json!(schema)))
-    }
-
     /// What breaks compatibility with one version or, without one, with all that the level names.
     pub fn incompatibilities(
         &self,

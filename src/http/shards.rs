@@ -20,7 +20,7 @@ impl Shards {
         self.0.get_or_init(|| mailboxes);
     }
 
-    /// None until the broker has started.
+    /// Zero until the broker has started.
     pub(super) fn count(&self) -> usize {
         self.0.get().map_or(0, |mailboxes| mailboxes.len())
     }

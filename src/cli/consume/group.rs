@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::runtime::Handle;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
 use super::{Args, Decoder, Place, UNWRITABLE, open_stdout, print};
+use crate::cli::signals::stop_request;
 use crate::client::{
     Batch, Client, ConsumerOptions, GroupConsumer, GroupOptions, Offset, OffsetAt, Seek,
 };
@@ -36,8 +36,7 @@ pub fn run(args: Args, group: &str) -> Result<()> {
         ..GroupOptions::default()
     };
     args.connection.clone().run(async |client| {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let stop_request = stop_request()?;
         let ends = match args.follow {
             true => None,
             false => Some(ends(&client, &args).await?),
@@ -63,8 +62,7 @@ pub fn run(args: Args, group: &str) -> Result<()> {
         thread::spawn(move || done.send(runtime.block_on(printer.run())));
         tokio::select! {
             outcome = &mut outcome => return outcome?,
-            _ = interrupt.recv() => stop.notify_one(),
-            _ = terminate.recv() => stop.notify_one(),
+            () = stop_request => stop.notify_one(),
         }
         let outcome = timeout(GRACE, outcome).await;
         outcome

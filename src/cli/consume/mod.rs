@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 
 use super::connect::DataArgs;
 use super::json_line::{self, Embedded};
+use super::offsets;
 use super::output::remark;
 use super::schema::{Decoder, DecodingArgs};
 use super::values::{self, Place};
@@ -26,6 +27,7 @@ use crate::record::{Offset, Record};
 
 const OUTPUT_BYTES: usize = 256 << 10;
 const QUEUED_BATCHES_MAX: usize = 16;
+const UNWRITABLE: &str = "cannot write to standard output";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -177,12 +179,7 @@ async fn assign(
 
 /// For each partition, how far it can be read now, and where it ends.
 async fn ends(args: &Args, client: &Client, partitions: &[i32]) -> Result<Vec<(Offset, Offset)>> {
-    let find = async |at| {
-        let found = client.find_offsets(&args.topic, partitions, at).await?;
-        let offsets = found.into_iter().map(|found| Some(found?.offset));
-        Option::<Vec<_>>::from_iter(offsets)
-            .context("the broker did not say where a partition ends")
-    };
+    let find = |at| offsets::find(client, &args.topic, partitions, at);
     // In this order, a difference is an open transaction and never just a newer record.
     let ends = find(OffsetAt::End).await?;
     let stops = find(OffsetAt::end_for(args.isolation)).await?;
@@ -230,8 +227,6 @@ fn print_all(args: &Args, mut portions: mpsc::Receiver<Portion>) -> Result<()> {
     }
     out.flush().context(UNWRITABLE)
 }
-
-const UNWRITABLE: &str = "cannot write to standard output";
 
 fn print(
     args: &Args,

@@ -19,10 +19,7 @@ pub fn check(bootstrap: &BrokerArgs) -> Vec<Finding> {
         .run(async |client| Ok(check_cluster(&client, client.cluster().await?).await))
         .unwrap_or_else(|error| {
             let finding = Finding::new("bootstrap", format!("{error:#}"));
-            vec![finding.fail_if(
-                true,
-                "check -b, the broker's --listen, and any firewall between them",
-            )]
+            vec![finding.fail("check -b, the broker's --listen, and any firewall between them")]
         })
 }
 
@@ -67,17 +64,14 @@ async fn for_clients(client: &Client, cluster: &Cluster, broker: &Broker) -> Fin
     let cure = format!("give broker {id} an --advertise that leads clients to it");
     let shares_it = |it: &&Broker| it.id != id && it.address() == address;
     if let Some(other) = cluster.brokers.iter().find(shares_it) {
-        return finding(&format!("has the same address as broker {}", other.id))
-            .fail_if(true, cure);
+        return finding(&format!("has the same address as broker {}", other.id)).fail(cure);
     }
     let unreachable = |cause: &str| {
         let cure = format!("start it if it is down, open the port in the firewall, or {cure}");
-        finding(&format!("cannot be reached: {cause}")).fail_if(true, cure)
+        finding(&format!("cannot be reached: {cause}")).fail(cure)
     };
     match timeout(PATIENCE, client.cluster_id_at(&address)).await {
-        Ok(Ok(found)) if found != cluster.id => {
-            finding("leads to another cluster").fail_if(true, cure)
-        }
+        Ok(Ok(found)) if found != cluster.id => finding("leads to another cluster").fail(cure),
         Ok(Ok(_)) if is_loopback(&broker.host) => {
             finding("answers, but only to clients on this host").warn_if(
                 !cluster.brokers.iter().all(|it| is_loopback(&it.host)),

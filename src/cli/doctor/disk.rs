@@ -29,21 +29,16 @@ pub fn check(dir: &Path) -> Vec<Finding> {
             findings.push(match time_syncs(&probe) {
                 Ok(times) => judge_syncs(times),
                 Err(error) => Finding::new("sync latency", format!("a write failed: {error}"))
-                    .fail_if(
-                        true,
-                        "free some space, or check the disk in the kernel's log",
-                    ),
+                    .fail("free some space, or check the disk in the kernel's log"),
             });
         }
         Ok(None) => findings.push(
             Finding::new(check, format!("{shown} does not support it"))
-                .fail_if(true, "put --data-dir on ext4 or XFS"),
+                .fail("put --data-dir on ext4 or XFS"),
         ),
         Err(error) => findings.push(
-            Finding::new(check, format!("cannot write in {shown}: {error}")).fail_if(
-                true,
-                "run this as the broker's user, with a --data-dir that it may write",
-            ),
+            Finding::new(check, format!("cannot write in {shown}: {error}"))
+                .fail("run this as the broker's user, with a --data-dir that it may write"),
         ),
     }
     findings

@@ -74,11 +74,15 @@ impl Finding {
     fn refusal(check: &'static str, error: &server::ServeError) -> Self {
         let text = error.to_string();
         let (cause, cure) = text.split_once(": ").unwrap_or((&text, "mend that"));
-        Self::new(check, cause).fail_if(true, cure)
+        Self::new(check, cause).fail(cure)
     }
 
     fn warn_if(self, is_so: bool, change: impl ToString) -> Self {
         self.judge(is_so, Verdict::Warn, change)
+    }
+
+    fn fail(self, change: impl ToString) -> Self {
+        self.fail_if(true, change)
     }
 
     fn fail_if(self, is_so: bool, change: impl ToString) -> Self {
@@ -153,7 +157,7 @@ fn check_machine(args: &Args) -> Result<Vec<Finding>> {
     findings.push(
         check_settings(settings, shard_count).unwrap_or_else(|error| {
             Finding::new("settings", format!("{error:#}"))
-                .fail_if(true, "the broker will not start until that is mended")
+                .fail("the broker will not start until that is mended")
         }),
     );
     Ok(findings)

@@ -1,14 +1,17 @@
 //! `leat group describe`: who reads each partition, and how far behind it is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Summary, ranges};
+use super::Summary;
+use crate::cli::offsets::ranges;
 use crate::cli::output::{cell, counted, print_json, print_line, print_table};
-use crate::client::{Client, ConsumerOptions, GroupMember, Isolation, Offset, TopicPartition};
+use crate::client::{
+    Client, ConsumerOptions, GroupMember, Isolation, Offset, TopicPartition, now_ms,
+};
 
 /// Only one record is wanted from each partition.
 const PEEK_BYTES: usize = 64 << 10;
@@ -166,9 +169,7 @@ async fn measure_seconds(
 
 /// `None` for a record without a timestamp.
 fn age_seconds(timestamp_ms: i64) -> Option<f64> {
-    let written = Duration::from_millis(timestamp_ms.try_into().ok()?);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
-    Some(now.saturating_sub(written).as_millis() as f64 / 1000.0)
+    (timestamp_ms >= 0).then(|| (now_ms() - timestamp_ms).max(0) as f64 / 1000.0)
 }
 
 impl From<GroupMember> for MemberRow {

@@ -3,13 +3,13 @@
 mod describe;
 mod reset;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
 use serde::Serialize;
 
 use super::connect::BrokerArgs;
 use super::output::{print_json, print_line, print_table};
-use crate::client::{Client, GroupSummary, Offset, OffsetAt};
+use crate::client::{Client, GroupSummary};
 use crate::error::ErrorCode;
 
 #[derive(clap::Args)]
@@ -105,20 +105,4 @@ impl Delete {
         }
         Ok(())
     }
-}
-
-/// The start and end of each partition, in order.
-async fn ranges(client: &Client, topic: &str, partitions: &[i32]) -> Result<Vec<(Offset, Offset)>> {
-    let starts = client
-        .find_offsets(topic, partitions, OffsetAt::Start)
-        .await?;
-    let ends = client
-        .find_offsets(topic, partitions, OffsetAt::End)
-        .await?;
-    let ranges = starts
-        .into_iter()
-        .zip(ends)
-        .map(|(start, end)| Some((start?.offset, end?.offset)));
-    let ranges: Option<_> = ranges.collect();
-    ranges.context("the broker did not say where a partition starts and ends")
 }

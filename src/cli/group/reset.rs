@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use serde::Serialize;
 
-use super::ranges;
+use crate::cli::offsets::ranges;
 use crate::cli::output::{cell, print_json, print_line, print_table};
 use crate::cli::values::{self, Place};
 use crate::client::{Client, Offset, OffsetAt, TopicPartition};

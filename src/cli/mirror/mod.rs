@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use regex::Regex;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::output::{print_partitions, print_progress, print_topics, show_progress};
-use super::connect::{block_on, period, read_profile};
+use super::connect::{block_on, read_profile};
 use super::output::{complain, counted, print_json, print_line};
+use super::signals::stop_request;
+use super::values::period;
 use crate::client::registry::Registry;
 use crate::client::{Client, ClientOptions, Error, Protocol};
 use crate::mirror::{self, Mirror, Options, Registries};
@@ -120,8 +121,7 @@ impl Args {
         let missing = "name the source with --from HOST:PORT";
         let source = self.source().await?.context(missing)?;
         let mirror = self.mirror(source, self.target().await?, self.topics())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
+        let stop_request = stop_request()?;
         let (began, mut is_cut_short) = (Instant::now(), true);
         let work = async {
             let outcome = match self.once {
@@ -134,8 +134,7 @@ impl Args {
         tokio::select! {
             outcome = work => outcome?,
             outcome = show_progress(&mirror) => outcome?,
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = stop_request => {}
         }
         print_progress(mirror.progress(), 0, began.elapsed())?;
         ensure!(!(self.once && is_cut_short), "interrupted before the end");

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use super::connect::DataArgs;
 use super::output::{counted, remark};
 use super::schema::{Encoder, EncodingArgs};
 use super::{json_line, values};
-use crate::client::{BatchReport, Client, Error, Message, ProducerOptions, TopicWriter};
+use crate::client::{BatchReport, Client, Error, Message, ProducerOptions, TopicWriter, now_ms};
 use crate::record::{Compression, RecordHeader};
 
 /// A record may wait a little to join a batch, and must not expire meanwhile.
@@ -191,7 +191,7 @@ impl<'a> Sender<'a> {
                 key: self.args.key.as_deref().map(str::as_bytes),
                 value: None,
                 headers: &self.headers,
-                timestamp: Some(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64),
+                timestamp: Some(now_ms()),
                 partition: self.args.partition,
             };
             for piece in framing.split(&chunk?) {

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 use self::screen::Screen;
 use self::summary::Summary;
 use super::connect::BrokerArgs;
+use super::values::duration_within;
 use crate::client::{Broker, Client};
 use crate::metrics::Readings;
 
@@ -41,10 +42,7 @@ pub struct Args {
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    let length = humantime::parse_duration(text).ok();
-    length
-        .filter(|length| allowed.contains(length))
-        .ok_or("write a time from 100ms to 1h, such as 2s")
+    duration_within(text, allowed).ok_or("write a time from 100ms to 1h, such as 2s")
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -8,11 +8,11 @@ use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::style::{Attribute, Print, SetAttribute};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::summary::Summary;
 use super::view::{self, Order};
+use crate::cli::signals::stop_request;
 
 pub struct Screen {
     summary: Option<Summary>,
@@ -43,8 +43,7 @@ impl Screen {
                 while event::read().is_ok_and(|event| sender.send(event).is_ok()) {}
             },
         );
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut stop_request = pin!(stop_request()?);
         loop {
             let mut coming = pin!(next());
             self.summary = Some(loop {
@@ -54,8 +53,7 @@ impl Screen {
                     event = events.recv() => if !event.is_some_and(|it| self.carries_on_after(&it)) {
                         return Ok(());
                     },
-                    _ = terminate.recv() => return Ok(()),
-                    _ = interrupt.recv() => return Ok(()),
+                    () = &mut stop_request => return Ok(()),
                 }
             });
         }

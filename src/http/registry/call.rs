@@ -196,7 +196,7 @@ impl<T: DeserializeOwned> FromRequest<Shards> for Body<T> {
     }
 }
 
-pub fn bad_request(cause: impl std::fmt::Display) -> Error {
+fn bad_request(cause: impl std::fmt::Display) -> Error {
     Error::new(
         Code::BAD_REQUEST,
         format!("the request is malformed: {cause}"),
