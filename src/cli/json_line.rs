@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use base64::display::Base64Display;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
@@ -42,7 +43,10 @@ pub fn write(
         (",\"value", record.value, embedded.value),
     ] {
         match bytes.filter(|_| is_json) {
-            Some(json) => out.write_all(&[opening.as_bytes(), b"\":", json].concat())?,
+            Some(json) => {
+                write!(out, "{opening}\":")?;
+                out.write_all(json)?;
+            }
             None => write_field(out, opening, bytes)?,
         }
     }
@@ -67,7 +71,11 @@ fn write_field(out: &mut impl Write, opening: &str, bytes: Option<&[u8]>) -> io:
             out.write_all(b"\":")?;
             Ok(serde_json::to_writer(out, &text)?)
         }
-        Err(binary) => write!(out, "_base64\":\"{}\"", BASE64_STANDARD.encode(binary)),
+        Err(binary) => write!(
+            out,
+            "_base64\":\"{}\"",
+            Base64Display::new(binary, &BASE64_STANDARD)
+        ),
     }
 }
 

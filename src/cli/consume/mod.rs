@@ -245,13 +245,9 @@ fn print(
             batch.partition()
         )
     };
-    let [key, value] = decoder.decode(record).with_context(place)?;
-    let decoded = Record {
-        key: key.as_deref().map(str::as_bytes).or(record.key),
-        value: value.as_deref().map(str::as_bytes).or(record.value),
-        ..*record
-    };
-    write(args, out, batch, &decoded, decoder.embedded).context(UNWRITABLE)
+    let embedded = decoder.embedded;
+    let decoded = decoder.decode(*record).with_context(place)?;
+    write(args, out, batch, &decoded, embedded).context(UNWRITABLE)
 }
 
 fn write(

@@ -1,8 +1,9 @@
 //! JSON to and from Avro records, in Confluent's framing: a zero, the schema's id, and the data.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustc_hash::FxHashMap;
 
 use super::{RegistryArgs, subject_and_version, with_cure};
 use crate::cli::connect::BrokerArgs;
@@ -54,8 +55,16 @@ pub struct Encoder {
 
 pub struct Decoder {
     pub embedded: Embedded,
+    schemas: Schemas,
+    /// The latest record's JSON.
+    key: String,
+    value: String,
+}
+
+/// The schemas that records have named.
+struct Schemas {
     registry: Registry,
-    schemas: HashMap<SchemaId, Schema>,
+    by_id: FxHashMap<SchemaId, Schema>,
 }
 
 impl EncodingArgs {
@@ -136,39 +145,50 @@ impl DecodingArgs {
                 key: self.avro_keys,
                 value: self.avro,
             },
-            registry: self.registry.open(broker)?,
-            schemas: HashMap::new(),
+            schemas: Schemas {
+                registry: self.registry.open(broker)?,
+                by_id: FxHashMap::default(),
+            },
+            key: String::new(),
+            value: String::new(),
         }))
     }
 }
 
 impl Decoder {
-    /// The key and the value as JSON, where they are there and are to be decoded.
-    pub fn decode(&mut self, record: &Record) -> Result<[Option<String>; 2]> {
-        let key = record.key.filter(|_| self.embedded.key);
-        let value = record.value.filter(|_| self.embedded.value);
-        Ok([
-            (key.map(|it| self.json(it)).transpose()).context("the key")?,
-            value.map(|it| self.json(it)).transpose()?,
-        ])
+    /// The record, with JSON for its key and its value where they are to be decoded.
+    pub fn decode<'a>(&'a mut self, mut record: Record<'a>) -> Result<Record<'a>> {
+        if let Some(key) = record.key.filter(|_| self.embedded.key) {
+            self.schemas.decode(key, &mut self.key).context("the key")?;
+            record.key = Some(self.key.as_bytes());
+        }
+        if let Some(value) = record.value.filter(|_| self.embedded.value) {
+            self.schemas.decode(value, &mut self.value)?;
+            record.value = Some(self.value.as_bytes());
+        }
+        Ok(record)
     }
+}
 
-    fn json(&mut self, framed: &[u8]) -> Result<String> {
+impl Schemas {
+    /// Replaces what `json` holds.
+    fn decode(&mut self, framed: &[u8], json: &mut String) -> Result<()> {
         let Some((&[MAGIC, ref id @ ..], data)) = framed.split_first_chunk::<5>() else {
             bail!("it does not begin with a schema's id; read it without the flag for Avro");
         };
         let id = SchemaId::from_be_bytes(*id);
-        if !self.schemas.contains_key(&id) {
-            if self.schemas.len() == CACHED_SCHEMAS_MAX {
-                self.schemas.clear();
-            }
-            let fetch = || parse(&self.registry, self.registry.schema(id)?);
-            let schema = fetch().map_err(with_cure)?;
-            self.schemas.insert(id, schema);
+        json.clear();
+        let decoded = self.get(id).map_err(with_cure)?.decode(data, json);
+        decoded.map_err(|cause| anyhow!("with schema {id}, {cause}"))
+    }
+
+    fn get(&mut self, id: SchemaId) -> Result<&Schema> {
+        if self.by_id.len() == CACHED_SCHEMAS_MAX && !self.by_id.contains_key(&id) {
+            self.by_id.clear();
         }
-        let mut json = String::new();
-        let decoded = self.schemas[&id].decode(data, &mut json);
-        decoded.map_err(|cause| anyhow!("with schema {id}, {cause}"))?;
-        Ok(json)
+        Ok(match self.by_id.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(parse(&self.registry, self.registry.schema(id)?)?),
+        })
     }
 }

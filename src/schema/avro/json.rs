@@ -108,7 +108,12 @@ pub fn write_key(out: &mut String, key: &str) {
 }
 
 pub fn write_string(out: &mut String, text: &str) {
-    out.push_str(&serde_json::to_string(text).expect("writing to memory"));
+    // Most text needs no escape, and so no allocation.
+    if text.bytes().any(|it| matches!(it, ..b' ' | b'"' | b'\\')) {
+        out.push_str(&serde_json::to_string(text).expect("writing to memory"));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
 }
 
 pub fn write_plain(out: &mut String, value: impl fmt::Display) {
