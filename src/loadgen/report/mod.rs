@@ -4,7 +4,9 @@ mod axis;
 mod chart;
 mod histogram_files;
 mod page;
-mod tables;
+mod results;
+mod settings;
+mod table;
 mod units;
 
 use std::fs;
@@ -12,21 +14,23 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use self::results::Named;
 use super::outcome::Outcome;
 use super::sweep::Sweep;
 pub(super) use units::{count, milliseconds, size};
 
 /// The summary of a run, as lines of text.
 pub fn summary(outcome: &Outcome) -> String {
-    let runs = [tables::Named {
-        name: outcome.workload.name.clone(),
-        outcome,
-    }];
+    let runs = Named::alone(outcome);
     let mut parts = vec![
-        format!("{}: {}\n", outcome.workload.name, tables::headline(outcome)),
-        tables::throughput(&runs).text(),
-        tables::latency(&runs).text(),
-        tables::remarks(outcome).join("\n") + "\n",
+        format!(
+            "{}: {}\n",
+            outcome.workload.name,
+            results::headline(outcome)
+        ),
+        results::throughput(&runs).text(),
+        results::latency(&runs).text(),
+        results::remarks(outcome).join("\n") + "\n",
     ];
     parts.extend(
         outcome
@@ -39,12 +43,12 @@ pub fn summary(outcome: &Outcome) -> String {
 }
 
 pub fn sweep_summary(sweep: &Sweep) -> String {
-    let (points, rates) = (tables::sweep_points(sweep), tables::sweep_rates(sweep));
+    let (points, rates) = (results::sweep_points(sweep), results::sweep_rates(sweep));
     format!(
         "{}\n{}\n{}\n",
         points.text(),
         rates.text(),
-        tables::sweep_verdict(sweep)
+        results::sweep_verdict(sweep)
     )
 }
 
@@ -62,10 +66,7 @@ pub fn save(outcome: &Outcome, directory: &Path) -> Result<()> {
             histogram_files::log(outcome, flow)?,
         )?;
     }
-    let runs = [tables::Named {
-        name: outcome.workload.name.clone(),
-        outcome,
-    }];
+    let runs = Named::alone(outcome);
     write(&directory.join("report.html"), page::of_runs(&runs)?)
 }
 
@@ -99,7 +100,7 @@ pub fn overlay(runs: &[impl AsRef<Path>], page: &Path) -> Result<()> {
         } else {
             path.as_ref().display().to_string()
         };
-        tables::Named { name, outcome }
+        Named { name, outcome }
     });
     write(page, page::of_runs(&named.collect::<Vec<_>>())?)
 }

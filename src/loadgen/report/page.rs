@@ -5,7 +5,8 @@ use minijinja::context;
 
 use super::axis::Scale;
 use super::chart::{Chart, Dot, Line, Stroke, render};
-use super::tables::{self, Named, Table};
+use super::results::{self, Named};
+use super::settings;
 use super::units::{count, figure, milliseconds};
 use crate::loadgen::outcome::{Latency, Moment, Outcome};
 use crate::loadgen::sweep::Sweep;
@@ -31,7 +32,7 @@ pub fn of_runs(runs: &[Named]) -> Result<String> {
     let (title, subtitle, tiles) = match runs {
         [run] => (
             run.name.clone(),
-            tables::headline(run.outcome),
+            results::headline(run.outcome),
             tiles(run.outcome),
         ),
         _ => {
@@ -62,10 +63,10 @@ pub fn of_runs(runs: &[Named]) -> Result<String> {
         subtitle,
         tiles,
         warnings => each(|outcome| outcome.warnings.clone()),
-        remarks => each(tables::remarks),
-        tables => [tables::throughput(runs), tables::latency(runs)],
+        remarks => each(results::remarks),
+        tables => [results::throughput(runs), results::latency(runs)],
         charts => charts.collect::<Result<Vec<_>>>()?,
-        settings => Table::side_by_side(runs, tables::run_settings),
+        settings => settings::of_runs(runs),
     };
     render(TEMPLATE, values)
 }
@@ -73,11 +74,11 @@ pub fn of_runs(runs: &[Named]) -> Result<String> {
 pub fn of_sweep(sweep: &Sweep) -> Result<String> {
     let values = context! {
         title => format!("{}: batching sweep", sweep.workload.name),
-        subtitle => tables::sweep_verdict(sweep),
-        tables => [tables::sweep_rates(sweep)],
+        subtitle => results::sweep_verdict(sweep),
+        tables => [results::sweep_rates(sweep)],
         charts => [trade_off(sweep).svg()?],
-        details => tables::sweep_points(sweep),
-        settings => tables::sweep_settings(sweep),
+        details => results::sweep_points(sweep),
+        settings => settings::of_sweep(sweep),
     };
     render(TEMPLATE, values)
 }
