@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use leat::client::{Error, ProducerOptions};
+use leat::client::Error;
 
 use super::*;
 use crate::proxy::Proxy;
@@ -116,13 +116,7 @@ async fn a_record_that_times_out_says_whether_it_may_have_been_written() {
             delivery_timeout: limit,
             ..Default::default()
         };
-        let writer = client
-            .producer(options)
-            .await
-            .unwrap()
-            .topic(&topic)
-            .await
-            .unwrap();
+        let writer = writer_with(&client, &topic, options).await;
         write(&writer, 0, &["before"]).await;
 
         proxy.mute();

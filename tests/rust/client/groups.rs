@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leat::client::{GroupConsumer, GroupOptions, GroupProtocol, Offset};
+use leat::client::{GroupConsumer, GroupOptions, GroupProtocol, Offset, TopicPartition};
 
 use super::*;
 
@@ -173,14 +173,7 @@ async fn added_partitions_are_taken_up() {
 
 /// The group's offset in partition 0.
 async fn committed(group: &Group<'_>) -> i64 {
-    use kafka_protocol::messages::{GroupId, OffsetFetchRequest};
-    let request = OffsetFetchRequest::default()
-        .with_group_id(GroupId(group.name.clone().into()))
-        .with_topics(None);
-    let to = leat::client::Destination::Coordinator(&group.name);
-    let response = group.client.request_up_to(to, &request, 7).await.unwrap();
-    let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
-    partitions
-        .find(|it| it.partition_index == 0)
-        .map_or(-1, |it| it.committed_offset)
+    let offsets = group.client.group_offsets(&group.name).await.unwrap();
+    let name = TopicPartition::new(&*group.topic, 0);
+    offsets.get(&name).map_or(-1, |offset| offset.0)
 }

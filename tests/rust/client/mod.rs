@@ -12,7 +12,8 @@ mod transactions;
 use std::time::Duration;
 
 use leat::client::{
-    Batch, Client, ClientOptions, Message, NewTopic, OffsetAt, Protocol, Seek, TopicWriter,
+    Batch, Client, ClientOptions, Message, NewTopic, OffsetAt, ProducerOptions, Protocol, Seek,
+    TopicWriter,
 };
 use tokio::time::{sleep, timeout};
 
@@ -62,7 +63,11 @@ async fn new_topic_with(client: &Client, partitions: i32, settings: &[(&str, &st
 }
 
 async fn writer(client: &Client, topic: &str) -> TopicWriter {
-    let producer = client.producer(Default::default()).await.unwrap();
+    writer_with(client, topic, Default::default()).await
+}
+
+async fn writer_with(client: &Client, topic: &str, options: ProducerOptions) -> TopicWriter {
+    let producer = client.producer(options).await.unwrap();
     producer.topic(topic).await.unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use leat::client::{Batching, Compression, Error, Offset, ProducerOptions, RecordHeader};
+use leat::client::{Batching, Compression, Error, Offset, RecordHeader};
 use leat::error::ErrorCode;
 
 use super::*;
@@ -187,13 +187,7 @@ async fn a_linger_holds_records_until_it_ends_or_a_flush_or_the_last_handle_goes
             batching: Batching::Fixed { linger },
             ..Default::default()
         };
-        let writer = client
-            .producer(options)
-            .await
-            .unwrap()
-            .topic(&topic)
-            .await
-            .unwrap();
+        let writer = writer_with(client, &topic, options).await;
         let started = std::time::Instant::now();
         write(&writer, 0, &["lingered"]).await;
         assert!(started.elapsed() >= linger);
