@@ -45,6 +45,19 @@ def test_the_two_easy_grants_are_enough_and_no_more(leat, as_user, user, protoco
     assert "not authorized" in as_user.failure("acl", "list")
 
 
+def test_a_groups_lag_is_shown_to_a_user_who_may_not_read_its_records(leat, as_user, user):
+    prefix = unique_name()
+    hidden, readable = f"{prefix}.hidden", f"{prefix}.readable"
+    for topic in (hidden, readable):
+        leat("produce", topic, stdin=b"one\ntwo\n")
+        leat("group", "reset", prefix, "--topic", topic, "--to", "start")
+    leat("acl", "allow", user.name, "-o", "describe", "--topic", f"{prefix}*", "--group", prefix)
+    leat("acl", "allow", user.name, "-o", "read", "--topic", readable)
+    rows = json.loads(as_user("group", "describe", prefix, "--json"))["partitions"]
+    shown = [(row["topic"], row["lag_records"], row["lag_seconds"] is None) for row in rows]
+    assert shown == [(hidden, 2, True), (readable, 2, False)]
+
+
 def test_the_easy_grants_are_enough_for_librdkafka_to_transact(leat, user):
     prefix = unique_name()
     everything = (f"--{kind}={prefix}*" for kind in ("topic", "group", "transactional-id"))

@@ -10,8 +10,9 @@ use super::Summary;
 use crate::cli::offsets::ranges;
 use crate::cli::output::{cell, counted, print_json, print_line, print_table};
 use crate::client::{
-    Client, ConsumerOptions, GroupMember, Isolation, Offset, TopicPartition, now_ms,
+    self, Client, ConsumerOptions, GroupMember, Isolation, Offset, Topic, TopicPartition, now_ms,
 };
+use crate::error::ErrorCode;
 
 /// Only one record is wanted from each partition.
 const PEEK_BYTES: usize = 64 << 10;
@@ -72,8 +73,14 @@ impl Args {
                 rows.entry(name.clone()).or_default().member = Some(member.id.clone());
             }
         }
-        let unread = measure_records(client, &mut rows).await?;
-        measure_seconds(client, &mut rows, unread).await?;
+        for topic in client.topics().await? {
+            let unread = measure_records(client, &topic, &mut rows).await?;
+            match measure_seconds(client, &mut rows, unread).await {
+                // Only the age takes the right to read, which whoever watches a group may well lack.
+                Err(error) if error.code() == Some(ErrorCode::TopicAuthorizationFailed) => {}
+                measured => measured?,
+            }
+        }
 
         let partitions = rows.into_iter().map(|(name, row)| PartitionRow {
             topic: name.topic.to_string(),
@@ -94,35 +101,34 @@ impl Args {
     }
 }
 
-/// Fills in ends and lags, and returns the first unread offset of each partition that has one.
+/// Fills in a topic's ends and lags, and returns the first unread offset of each partition that has one.
 async fn measure_records(
     client: &Client,
+    topic: &Topic,
     rows: &mut Rows,
 ) -> Result<BTreeMap<TopicPartition, Offset>> {
+    // A member may still hold partitions that are gone, and others may be offline.
+    let led = (0..)
+        .zip(&topic.partitions)
+        .filter(|(_, it)| it.leader.is_some());
+    let names = led.map(|(index, _)| TopicPartition::new(topic.name.as_str(), index));
+    let names: Vec<_> = names.filter(|name| rows.contains_key(name)).collect();
     let mut unread = BTreeMap::new();
-    for topic in client.topics().await? {
-        // A member may still hold partitions that are gone, and others may be offline.
-        let led = (0..)
-            .zip(&topic.partitions)
-            .filter(|(_, it)| it.leader.is_some());
-        let names = led.map(|(index, _)| TopicPartition::new(topic.name.as_str(), index));
-        let names: Vec<_> = names.filter(|name| rows.contains_key(name)).collect();
-        if names.is_empty() {
-            continue;
-        }
-        let indexes: Vec<_> = names.iter().map(|name| name.partition).collect();
-        let ranges = ranges(client, &topic.name, &indexes).await?;
-        for (name, (start, end)) in names.into_iter().zip(ranges) {
-            let row = rows.entry(name.clone()).or_default();
-            row.end_offset = Some(end);
-            match row.committed_offset.map(|committed| committed.max(start)) {
-                Some(next) if next < end => {
-                    row.lag_records = Some(end - next);
-                    unread.insert(name, next);
-                }
-                Some(_) => (row.lag_records, row.lag_seconds) = (Some(0), Some(0.0)),
-                None => {}
+    if names.is_empty() {
+        return Ok(unread);
+    }
+    let indexes: Vec<_> = names.iter().map(|name| name.partition).collect();
+    let ranges = ranges(client, &topic.name, &indexes).await?;
+    for (name, (start, end)) in names.into_iter().zip(ranges) {
+        let row = rows.entry(name.clone()).or_default();
+        row.end_offset = Some(end);
+        match row.committed_offset.map(|committed| committed.max(start)) {
+            Some(next) if next < end => {
+                row.lag_records = Some(end - next);
+                unread.insert(name, next);
             }
+            Some(_) => (row.lag_records, row.lag_seconds) = (Some(0), Some(0.0)),
+            None => {}
         }
     }
     Ok(unread)
@@ -133,7 +139,7 @@ async fn measure_seconds(
     client: &Client,
     rows: &mut Rows,
     unread: BTreeMap<TopicPartition, Offset>,
-) -> Result<()> {
+) -> client::Result<()> {
     let mut consumer = client.consumer(ConsumerOptions {
         partition_bytes_max: PEEK_BYTES,
         isolation: Isolation::ReadUncommitted,
