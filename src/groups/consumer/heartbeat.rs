@@ -168,11 +168,13 @@ impl ConsumerGroup {
             self.check_room(step, old, profile)?;
         }
         let newest = profile.as_ref().or(old.map(|old| &old.profile));
-        if newest.is_some_and(|it| !it.subscription.pattern.is_empty()) {
-            self.note_user(id, beat.user.take());
-        }
+        let has_pattern = newest.is_some_and(|it| !it.subscription.pattern.is_empty());
+        let has_new_user = has_pattern && self.note_user(id, beat.user.take());
         if let Some(profile) = profile {
             self.enrol(step, id, replaces.as_ref(), profile);
+        }
+        if has_new_user {
+            self.review_sight(step, id);
         }
         self.follow_catalog(step);
         let changed = self.reconcile(step, id, beat.owned.as_ref());
@@ -180,7 +182,7 @@ impl ConsumerGroup {
 
         let member = &self.members[id];
         let mut heartbeat_interval = step.settings.consumer_heartbeat_interval;
-        if step.now.monotonic < self.unsettled_until || !member.has_reached(self.state.epoch) {
+        if step.now.monotonic < self.unsettled_until || self.retarget_at.is_some() || !member.has_reached(self.state.epoch) {
             heartbeat_interval = heartbeat_interval.min(UNSETTLED_HEARTBEAT_INTERVAL);
         }
         let assigned = || member.holding.assigned.keys().copied().collect();

@@ -4,11 +4,13 @@
 //! no longer its own, then enters the epoch, and takes each new partition once its previous owner
 //! has let go. So no partition has two owners, and nobody waits for the whole group.
 //!
-//! This file holds the state and its records. `target` sets epochs and shares, `heartbeat` serves
-//! members, and `guests` serves members that speak the classic protocol.
+//! This file holds the state and its records. `target` sets epochs and shares, `members` admits
+//! members and moves them towards their shares, `heartbeat` serves them, and `guests` serves those
+//! that speak the classic protocol.
 
 mod guests;
 mod heartbeat;
+mod members;
 mod sight;
 mod target;
 mod views;
@@ -112,6 +114,8 @@ pub(super) struct ConsumerGroup {
     catalog_version: Option<u64>,
     /// Until then more changes are likely, and members are asked to call often.
     unsettled_until: Duration,
+    /// Set while the targets may not reflect who is in the group. Only a large group waits so.
+    retarget_at: Option<Duration>,
 }
 
 impl ConsumerProfile {
@@ -238,6 +242,8 @@ impl ConsumerGroup {
                 member.expect_action(step);
             }
         }
+        // A predecessor may have put off setting the targets.
+        self.defer_retarget(step);
     }
 
     pub fn expire(&mut self, step: &mut Step) {
@@ -253,14 +259,8 @@ impl ConsumerGroup {
             overdue.insert(id.clone());
         }
         self.remove(step, overdue);
-    }
-
-    fn remove(&mut self, step: &mut Step, ids: BTreeSet<Name>) {
-        if !ids.is_empty() {
-            for id in ids {
-                self.record(step, ConsumerChange::Remove(id));
-            }
-            self.retarget(step);
+        if self.retarget_at.is_some_and(|at| step.is_due(at)) {
+            self.retarget_if_outdated(step);
         }
     }
 }

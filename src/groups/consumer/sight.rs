@@ -11,6 +11,7 @@ use super::{ConsumerGroup, Subscription};
 use crate::access::{Caller, Operation, Resource};
 use crate::cluster::Catalog;
 use crate::groups::Name;
+use crate::groups::step::Step;
 
 /// Each member's user, or `None` if no ACL binds it.
 pub(super) type Sights = BTreeMap<Name, Option<Caller>>;
@@ -23,14 +24,25 @@ pub(super) enum Sight<'a> {
 }
 
 impl ConsumerGroup {
-    pub(super) fn note_user(&mut self, id: &Name, mut user: Option<Caller>) {
+    /// Returns whether the user is news, in which case [`Self::review_sight`] is due.
+    pub(super) fn note_user(&mut self, id: &Name, mut user: Option<Caller>) -> bool {
         // Members that differ only in their ports share a subscription.
         if let Some(user) = &mut user {
             user.address.set_port(0);
         }
-        if self.sights.get(id) != Some(&user) {
-            self.sights.retain(|id, _| self.members.contains_key(id));
+        let is_news = self.sights.get(id) != Some(&user);
+        if is_news {
             self.sights.insert(id.clone(), user);
+        }
+        is_news
+    }
+
+    /// What a member can newly see may wait. What it cannot see must go before it is answered.
+    pub(super) fn review_sight(&mut self, step: &mut Step, id: &Name) {
+        let member = &self.members[id];
+        let sight = self.sight(id, &member.profile.subscription);
+        let sees_its_target = (member.target.iter()).all(|at| self.sees(sight, step.catalog, at.topic));
+        if !(sees_its_target && self.defer_retarget(step)) {
             self.catalog_version = None;
         }
     }
@@ -44,14 +56,13 @@ impl ConsumerGroup {
         }
     }
 
-    pub(super) fn visible(&self, sight: Sight, catalog: &Catalog, matched: &[Uuid]) -> Vec<Uuid> {
-        let is_visible = |&id: &Uuid| match sight {
+    pub(super) fn sees(&self, sight: Sight, catalog: &Catalog, topic_id: Uuid) -> bool {
+        match sight {
             Sight::Everything => true,
-            Sight::Of(user) => catalog.topic_by_id(id).is_some_and(|topic| {
+            Sight::Of(user) => catalog.topic_by_id(topic_id).is_some_and(|topic| {
                 (catalog.acls()).allows(user, Operation::Describe, Resource::Topic(&topic.name))
             }),
-            Sight::Unheard => self.state.topics.contains_key(&id),
-        };
-        matched.iter().copied().filter(is_visible).collect()
+            Sight::Unheard => self.state.topics.contains_key(&topic_id),
+        }
     }
 }

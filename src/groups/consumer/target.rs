@@ -1,22 +1,23 @@
-//! Setting each member's target share, and moving members towards theirs.
+//! Setting each member's target share.
+//!
+//! That takes time in proportion to the whole group. So a small group does it for each change,
+//! and a large one gathers the changes of a short while into one epoch.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use regex::bytes::{Regex, RegexBuilder};
 use uuid::Uuid;
 
-use super::{
-    ConsumerChange, ConsumerGroup, ConsumerProfile, ConsumerState, Holding, Member,
-    PARTITION_BYTES, Subscription,
-};
+use super::{ConsumerChange, ConsumerGroup, ConsumerState, Subscription};
 use crate::cluster::Catalog;
-use crate::error::{ErrorCode, Refusal};
 use crate::groups::assignor::Problem;
-use crate::groups::settings::{GROUP_MEMBERS_MAX, GROUP_PATTERNS_MAX};
 use crate::groups::step::Step;
-use crate::groups::{Assignor, Name, Partitions, TopicPartition};
+use crate::groups::{Assignor, Name, Partitions};
 
 const COMPILED_PATTERN_BYTES_MAX: usize = 1 << 20;
+const SMALL_GROUP_MEMBERS_MAX: usize = 64;
+const RETARGET_DELAY: Duration = Duration::from_millis(250);
 
 /// The different subscriptions of a group's members, as the catalog has them now.
 #[derive(Default)]
@@ -25,6 +26,14 @@ struct Demand {
     subscriptions: Vec<BTreeSet<Uuid>>,
     /// Each member with its index into `subscriptions`.
     members: Vec<(Name, usize)>,
+}
+
+/// What the next epoch would be.
+struct Plan {
+    assignor: Assignor,
+    topics: BTreeMap<Uuid, i32>,
+    /// Only those that differ from the member's present one.
+    new_targets: Vec<(Name, Partitions)>,
 }
 
 /// Compiles a pattern for whole names. Unicode's classes are huge, and topics' names are ASCII.
@@ -79,7 +88,8 @@ impl ConsumerGroup {
             let index = *indexes.entry((subscription, sight)).or_insert_with(|| {
                 let matched = matches.entry(&subscription.pattern);
                 let matched = matched.or_insert_with(|| matching(catalog, &subscription.pattern));
-                let visible = self.visible(sight, catalog, matched);
+                let mut visible = matched.clone();
+ visible.retain(|&topic_id| self.sees(sight, catalog, topic_id));
                 demand
                     .subscriptions
                     .push(subscription.resolve(catalog, &visible));
@@ -112,9 +122,35 @@ impl ConsumerGroup {
         }
     }
 
+    /// Has a large group see to its targets shortly. Returns false if the group cannot wait.
+    pub(super) fn defer_retarget(&mut self, step: &mut Step) -> bool {
+        // A newcomer enters the current epoch meanwhile, and zero would mean that it is joining.
+        let can_wait = self.members.len() > SMALL_GROUP_MEMBERS_MAX && self.state.epoch > 0;
+        if can_wait {
+            self.retarget_at.get_or_insert_with(|| step.after(RETARGET_DELAY));
+        }
+        can_wait
+    }
+
     /// Begins a new epoch, with a target for every member.
-    pub fn retarget(&mut self, step: &mut Step) {
-        let demand = self.demand(step.catalog);
+    pub(super) fn retarget(&mut self, step: &mut Step) {
+        let plan = self.plan(step.catalog);
+        self.begin_epoch(step, plan);
+    }
+
+    pub(super) fn retarget_if_outdated(&mut self, step: &mut Step) {
+        self.retarget_at = None;
+        let plan = self.plan(step.catalog);
+        let is_current = plan.new_targets.is_empty()
+            && plan.assignor == self.state.assignor
+            && plan.topics == self.state.topics;
+        if !is_current {
+            self.begin_epoch(step, plan);
+        }
+    }
+
+    fn plan(&self, catalog: &Catalog) -> Plan {
+        let demand = self.demand(catalog);
         let members = demand.members.iter();
         let members: Vec<_> = members
             .map(|(id, subscription)| (*subscription, &self.members[id].target))
@@ -125,20 +161,39 @@ impl ConsumerGroup {
             subscriptions: &demand.subscriptions,
             members: &members,
         });
-        for ((id, _), share) in demand.members.into_iter().zip(shares) {
-            if share != self.members[&id].target {
-                self.record(step, ConsumerChange::Target(id, share));
-            }
+        let targets = demand.members.into_iter().map(|(id, _)| id).zip(shares);
+        let new_targets = targets.filter(|(id, share)| *share != self.members[id].target);
+        Plan {
+            assignor,
+            topics: demand.topics,
+            new_targets: new_targets.collect(),
+        }
+    }
+
+    fn begin_epoch(&mut self, step: &mut Step, plan: Plan) {
+        for (id, target) in plan.new_targets {
+            self.record(step, ConsumerChange::Target(id, target));
         }
         let state = ConsumerState {
             epoch: self.state.epoch.wrapping_add(1).max(1),
-            assignor,
-            topics: demand.topics,
+            assignor: plan.assignor,
+            topics: plan.topics,
             emptied_at_ms: self.members.is_empty().then_some(step.now.unix_ms),
         };
         self.record(step, ConsumerChange::State(state));
         self.catalog_version = Some(step.catalog_version);
+        self.retarget_at = None;
         self.unsettled_until = step.now.monotonic + step.settings.consumer_heartbeat_interval;
+    }
+
+    /// How many partitions `subscription` would bring into the group.
+    pub(super) fn new_partitions(&self, catalog: &Catalog, subscription: &Subscription) -> usize {
+        let topics = subscription.resolve(catalog, &matching(catalog, &subscription.pattern));
+        let new = topics
+            .into_iter()
+            .filter(|id| !self.state.topics.contains_key(id));
+        new.filter_map(|id| Some(catalog.topic_by_id(id)?.partitions.len()))
+            .sum()
     }
 
     fn favourite_assignor(&self) -> Assignor {
@@ -153,139 +208,5 @@ impl ConsumerGroup {
         } else {
             Assignor::Uniform
         }
-    }
-
-    /// Checks that the group has room for `profile` in the place of `old`.
-    pub(super) fn check_room(
-        &self,
-        step: &Step,
-        old: Option<&Member>,
-        profile: &ConsumerProfile,
-    ) -> Result<(), Refusal> {
-        let full = |why: String| Err(Refusal::new(ErrorCode::GroupMaxSizeReached, why));
-        if old.is_none() && self.members.len() >= GROUP_MEMBERS_MAX {
-            return full(format!("a group may have {GROUP_MEMBERS_MAX} members"));
-        }
-        let mut bytes = profile.bytes();
-        if old.is_none_or(|old| old.profile.subscription != profile.subscription) {
-            // Each will be in a target and in a holding.
-            bytes += 2 * PARTITION_BYTES * self.new_partitions(step.catalog, &profile.subscription);
-        }
-        if bytes.saturating_sub(old.map_or(0, |old| old.profile.bytes())) > step.room_bytes {
-            return full("groups have used up their share of the broker's --memory".into());
-        }
-        if !profile.subscription.pattern.is_empty() {
-            let profiles = self.members.values().map(|it| &it.profile).chain([profile]);
-            let patterns = profiles.map(|profile| &profile.subscription.pattern);
-            let patterns: BTreeSet<_> = patterns.filter(|it| !it.is_empty()).collect();
-            if patterns.len() > GROUP_PATTERNS_MAX {
-                return full(format!(
-                    "a group may use {GROUP_PATTERNS_MAX} different patterns"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// How many partitions `subscription` would bring into the group.
-    fn new_partitions(&self, catalog: &Catalog, subscription: &Subscription) -> usize {
-        let topics = subscription.resolve(catalog, &matching(catalog, &subscription.pattern));
-        let new = topics
-            .into_iter()
-            .filter(|id| !self.state.topics.contains_key(id));
-        new.filter_map(|id| Some(catalog.topic_by_id(id)?.partitions.len()))
-            .sum()
-    }
-
-    /// Adds or updates member `id`, and begins a new epoch if that changes what is to be shared.
-    /// If it `replaces` another, as a static member does its former self, it inherits its share.
-    pub(super) fn enrol(
-        &mut self,
-        step: &mut Step,
-        id: &Name,
-        replaces: Option<&Name>,
-        profile: ConsumerProfile,
-    ) {
-        let old = self.members.get(replaces.unwrap_or(id));
-        let same_demand = old.is_some_and(|old| {
-            old.profile.subscription == profile.subscription
-                && old.profile.assignor == profile.assignor
-        });
-        let inherited = replaces
-            .and(old)
-            .map(|old| (old.holding.clone(), old.target.clone()));
-        if let Some(old_id) = replaces {
-            self.record(step, ConsumerChange::Remove(old_id.clone()));
-        }
-        if self.members.get(id).is_none_or(|it| it.profile != profile) {
-            self.record(step, ConsumerChange::Member(id.clone(), Box::new(profile)));
-        }
-        if let Some((holding, target)) = inherited {
-            let holding = Holding {
-                epoch: 0,
-                previous_epoch: 0,
-                ..holding
-            };
-            self.record(step, ConsumerChange::Holding(id.clone(), holding));
-            self.record(step, ConsumerChange::Target(id.clone(), target));
-        }
-        if !same_demand {
-            self.retarget(step);
-        }
-    }
-
-    /// Moves a member as far towards its target as is safe, and returns whether its assignment
-    /// changed. `owned` is what it says it owns; if it says nothing, it may own all it was given.
-    pub(super) fn reconcile(
-        &mut self,
-        step: &mut Step,
-        id: &Name,
-        owned: Option<&Partitions>,
-    ) -> bool {
-        let (member, epoch) = (&self.members[id], self.state.epoch);
-        let still_owns = |partitions: &BTreeMap<TopicPartition, i32>| {
-            let mut partitions = partitions.keys();
-            partitions.any(|at| owned.is_none_or(|owned| owned.contains(at)))
-        };
-        let old = &member.holding;
-        if member.has_reached(epoch) || still_owns(&old.revoking) {
-            return false;
-        }
-        let mut new = Holding::default();
-        let assigned = old.assigned.iter();
-        (new.assigned, new.revoking) = assigned.partition(|(at, _)| member.target.contains(at));
-        if still_owns(&new.revoking) {
-            (new.epoch, new.previous_epoch) = (old.epoch, old.previous_epoch);
-        } else {
-            new.revoking.clear();
-            let free = member
-                .target
-                .iter()
-                .filter(|at| self.is_free_for(member, at));
-            new.assigned.extend(free.map(|&at| (at, epoch)));
-            new.epoch = epoch;
-            new.previous_epoch = if old.epoch == epoch {
-                old.previous_epoch
-            } else {
-                old.epoch
-            };
-        }
-        if new == *old {
-            return false;
-        }
-        let changed = !new.assigned.keys().eq(old.assigned.keys());
-        self.record(step, ConsumerChange::Holding(id.clone(), new));
-        let member = self.member_mut(id);
-        member.act_by = None;
-        if !member.holding.revoking.is_empty() {
-            member.expect_action(step);
-        }
-        changed
-    }
-
-    /// Whether nobody holds the partition, apart from `member` having just given it up.
-    pub(super) fn is_free_for(&self, member: &Member, at: &TopicPartition) -> bool {
-        let own = u32::from(member.holding.revoking.contains_key(at));
-        self.held.get(at).copied().unwrap_or(0) == own
     }
 }

@@ -25,10 +25,11 @@ pub struct ConsumerMemberView {
 }
 
 impl ConsumerGroup {
-    /// Kafka also has `Assigning`, but here every epoch begins with its targets.
     pub fn phase(&self) -> &'static str {
         if self.members.is_empty() {
             "Empty"
+        } else if self.retarget_at.is_some() {
+            "Assigning"
         } else if self
             .members
             .values()

@@ -2,5 +2,6 @@
 
 mod assignors;
 mod churn;
+mod crowds;
 mod script;
 mod world;
