@@ -7,24 +7,20 @@ use std::time::Duration;
 
 use futures::channel::oneshot;
 use slab::Slab;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::Broker;
-use super::seat::{Appoints, Incumbent, Seat, UNAVAILABLE};
+use super::seat::{Appoints, Incumbent, Seat, UNAVAILABLE, log_of};
 use crate::cluster::{COORDINATORS, Catalog};
 use crate::error::ErrorCode;
 use crate::groups::{
     self, Authority, Commit, Coordinator, Deferred, Eviction, Now, Store, Transaction,
 };
-use crate::replication::{Machine, Ticket};
-use crate::storage::{Entry, GroupId, Payload};
+use crate::replication::Ticket;
+use crate::storage::GroupId;
 use crate::transactions::{Enrolment, Verdict};
-
-const COORDINATOR_COUNT: u64 = *COORDINATORS.end() - *COORDINATORS.start() + 1;
 
 /// All coordinators together may hold this fraction of the memory budget, twice over.
 const MEMORY_DIVISOR: usize = 16;
-const STATE_BYTES_MIN: usize = 512 << 10;
 
 pub type GroupSeat = Seat<Coordinator>;
 
@@ -38,36 +34,14 @@ pub struct Aside {
     enrolling: Vec<Rc<(i64, Cell<u64>)>>,
 }
 
-/// The hash is part of the disk format.
 pub(super) fn coordinator_of(group: &str) -> GroupId {
-    GroupId(COORDINATORS.start() + xxh3_64(group.as_bytes()) % COORDINATOR_COUNT)
-}
-
-impl Machine for Store {
-    fn apply(&mut self, entry: &Entry) {
-        if let Payload::Command(records) = &entry.payload {
-            Store::apply(self, records).expect("records of ours");
-        }
-    }
-
-    fn snapshot(&self) -> Vec<u8> {
-        Store::snapshot(self)
-    }
-
-    fn restore(&mut self, snapshot: &[u8]) {
-        *self = Store::default();
-        Store::apply(self, snapshot).expect("a snapshot of ours");
-    }
+    log_of(group, COORDINATORS)
 }
 
 impl Appoints<Coordinator> for Rc<Broker> {
     fn take_over(&self, store: Store, now: Now) -> Coordinator {
-        let memory_bytes = self.options().shard_memory_bytes * self.shard_count();
-        let share_bytes = memory_bytes / MEMORY_DIVISOR / COORDINATOR_COUNT as usize;
-        let (settings, bytes_max) = (
-            self.options().groups.clone(),
-            share_bytes.max(STATE_BYTES_MIN),
-        );
+        let settings = self.options().groups.clone();
+ let bytes_max = self.seat_bytes_max(COORDINATORS, MEMORY_DIVISOR);
         Coordinator::new(
             store,
             settings,

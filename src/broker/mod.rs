@@ -125,7 +125,7 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Makes this thread's broker. Once every shard has one, [`Self::start`] loads the topics.
+    /// Makes this thread's broker. Once every shard has one, [`Self::run`] loads the topics.
     pub fn install(
         options: Arc<Options>,
         runtime: Shard,
@@ -202,7 +202,8 @@ impl Broker {
         controller.map(drop).ok_or(cause)
     }
 
-    /// Hands over what it leads, turns new writes away, finishes those under way, and checkpoints this shard.
+    /// Hands over what it leads, turns new writes away, finishes those under way, and checkpoints
+    /// this shard.
     pub async fn stop(&self) -> Result<(), StorageError> {
         self.leaving.set(true);
         if self.catalog().roster().members().len() > 1 {
@@ -213,6 +214,11 @@ impl Broker {
         }
         self.stopping.set(true);
         self.store().close().await
+    }
+
+    /// `--memory`, for all shards together.
+    fn budget_bytes(&self) -> usize {
+        self.options.shard_memory_bytes * self.shard_count()
     }
 
     fn store(&self) -> &Rc<Store> {

@@ -105,7 +105,7 @@ impl Broker {
 
     /// Every broker is taken to have as much memory as this one.
     fn check_acl_room(&self, count: usize) -> Result<()> {
-        let count_max = self.options.shard_memory_bytes * self.shard_count() / BUDGET_BYTES_PER_ACL;
+        let count_max = self.budget_bytes() / BUDGET_BYTES_PER_ACL;
         if count >= count_max {
             let cause = format!(
                 "the broker has memory for {count_max} ACLs: remove some, or raise its --memory"

@@ -6,20 +6,25 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Broker;
 use super::replicas::AnyReplica;
 use crate::cluster::{Catalog, Registration};
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::Now;
+use crate::groups::records::RecordStore;
 use crate::replication::{Machine, Priority, Replica, Ticket};
 use crate::runtime::{Clock, Condition};
-use crate::storage::{GroupId, Log, Payload, StorageError};
+use crate::storage::{Entry, GroupId, Log, Payload, StorageError};
 
 const CATCH_UP_INTERVAL: Duration = Duration::from_millis(100);
+const STATE_BYTES_MIN: usize = 512 << 10;
 
 /// Tells a client to find the coordinator again and retry.
 pub(super) const UNAVAILABLE: ErrorCode = ErrorCode::CoordinatorNotAvailable;
@@ -87,7 +92,35 @@ pub trait AnySeat: Any {
     fn rouse(&self);
 }
 
+impl<S: RecordStore> Machine for S {
+    fn apply(&mut self, entry: &Entry) {
+        if let Payload::Command(records) = &entry.payload {
+            self.replay(records).expect("records of ours");
+        }
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        self.to_records()
+    }
+
+    fn restore(&mut self, snapshot: &[u8]) {
+        *self = S::default();
+        self.replay(snapshot).expect("a snapshot of ours");
+    }
+}
+
+/// The one of `logs` that holds `name`. The hash is part of the disk format.
+pub(super) fn log_of(name: &str, logs: RangeInclusive<u64>) -> GroupId {
+    let count = logs.end() - logs.start() + 1;
+    GroupId(logs.start() + xxh3_64(name.as_bytes()) % count)
+}
+
 impl Broker {
+    /// The limit on the state of each of `logs`, if together they may take `1 / divisor` of the budget.
+    pub(super) fn seat_bytes_max(&self, logs: RangeInclusive<u64>, divisor: usize) -> usize {
+        (self.budget_bytes() / divisor / logs.count()).max(STATE_BYTES_MIN)
+    }
+
     pub(super) fn open_seat<I: Incumbent>(
         self: &Rc<Self>,
         log: Rc<Log>,

@@ -12,8 +12,8 @@ use super::errand::Errand;
 use super::replicas::AnyReplica;
 use super::seat::Appoints;
 use super::transaction_seat::{Reach, TransactionSeat, marker_for};
-use super::transactions::{COORDINATOR_COUNT, transaction_coordinator_of};
-use crate::cluster::{COORDINATORS, NodeId};
+use super::transactions::transaction_coordinator_of;
+use crate::cluster::{COORDINATORS, NodeId, TRANSACTION_COORDINATORS};
 use crate::error::{ErrorCode, Refusal};
 use crate::groups::{Authority, Now};
 use crate::storage::{GroupId, Log, StorageError};
@@ -21,7 +21,6 @@ use crate::transactions::{Coordinator, Enrolment, Producer, Store, Transactional
 
 /// All coordinators together may hold this fraction of the memory budget, twice over.
 const MEMORY_DIVISOR: usize = 32;
-const STATE_BYTES_MIN: usize = 512 << 10;
 
 /// A log's leader asks a coordinator whether it may take a transaction's writes.
 #[derive(Serialize, Deserialize)]
@@ -159,9 +158,8 @@ impl Errand for Conclude {
 
 impl Appoints<Coordinator> for Rc<Broker> {
     fn take_over(&self, store: Store, now: Now) -> Coordinator {
-        let memory_bytes = self.options().shard_memory_bytes * self.shard_count();
-        let share_bytes = memory_bytes / MEMORY_DIVISOR / COORDINATOR_COUNT as usize;
-        Coordinator::new(store, share_bytes.max(STATE_BYTES_MIN), now)
+        let bytes_max = self.seat_bytes_max(TRANSACTION_COORDINATORS, MEMORY_DIVISOR);
+ Coordinator::new(store, bytes_max, now)
     }
 }
 

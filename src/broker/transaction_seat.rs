@@ -13,8 +13,8 @@ use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 use crate::groups::{Authority, Now};
 use crate::record::Marker;
-use crate::replication::{Machine, Ticket};
-use crate::storage::{Entry, GroupId, Payload};
+use crate::replication::Ticket;
+use crate::storage::GroupId;
 use crate::transactions::{
     Coordinator, Delivery, Enrolment, Halt, Producer, Store, TransactionalId, Verdict,
 };
@@ -56,23 +56,6 @@ pub fn marker_for(verdict: Verdict, authority: Authority) -> Marker {
         coordinator_epoch: authority.epoch(),
         bumps_epoch: verdict.bumps_epoch,
         serial: verdict.serial,
-    }
-}
-
-impl Machine for Store {
-    fn apply(&mut self, entry: &Entry) {
-        if let Payload::Command(records) = &entry.payload {
-            Store::apply(self, records).expect("records of ours");
-        }
-    }
-
-    fn snapshot(&self) -> Vec<u8> {
-        Store::snapshot(self)
-    }
-
-    fn restore(&mut self, snapshot: &[u8]) {
-        *self = Store::default();
-        Store::apply(self, snapshot).expect("a snapshot of ours");
     }
 }
 

@@ -3,10 +3,9 @@
 use std::rc::Rc;
 
 use futures::future::try_join_all;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::coordinator::{GroupSeat, coordinator_of};
-use super::seat::UNAVAILABLE;
+use super::seat::{UNAVAILABLE, log_of};
 use super::transaction_errands::Enrol;
 use super::transaction_seat::TransactionSeat;
 use super::{Broker, Caller, Operation, Resource, Target, may};
@@ -18,14 +17,11 @@ use crate::transactions::{Coordinator, End, Enrolment, Producer, Status, Transac
 
 type Result<T, E = ErrorCode> = std::result::Result<T, E>;
 
-pub(super) const COORDINATOR_COUNT: u64 =
-    *TRANSACTION_COORDINATORS.end() - *TRANSACTION_COORDINATORS.start() + 1;
 /// More than an id's first record takes in the log, apart from the id itself.
 const ID_RECORD_BYTES: usize = 128;
 
-/// The hash is part of the disk format.
 pub(super) fn transaction_coordinator_of(id: &str) -> GroupId {
-    GroupId(TRANSACTION_COORDINATORS.start() + xxh3_64(id.as_bytes()) % COORDINATOR_COUNT)
+    log_of(id, TRANSACTION_COORDINATORS)
 }
 
 impl Broker {

@@ -14,6 +14,7 @@ mod group;
 mod migration;
 mod offsets;
 mod pending;
+pub mod records;
 mod roster;
 mod settings;
 mod step;

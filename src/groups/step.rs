@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::group::Change;
-use super::store::write_record;
+use super::records::write_record;
 use super::{JoinRefused, Joined, Name, Now, Settings, Synced};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
@@ -21,7 +21,7 @@ pub enum Deferred {
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// Encoded records, to be logged as one entry and later given to [`super::Store::apply`].
+    /// Encoded records, to be logged as one entry and later replayed into a [`super::Store`].
     pub records: Vec<u8>,
     pub replies: Vec<(Ticket, Deferred)>,
     pub evictions: Vec<Eviction>,

@@ -1,11 +1,9 @@
-//! A coordinator's durable state, and the encoding of its log and snapshots.
-//!
-//! Both are a run of postcard-encoded `(group name, Change)` records. A snapshot is merely the
-//! shortest run that rebuilds the state, so there is one format and one way to read it.
+//! A group coordinator's durable state.
 
 use std::collections::BTreeMap;
 
 use super::group::{Change, Group};
+use super::records::{RecordStore, read_records, write_record};
 use super::{Authority, Name};
 
 #[derive(Clone, Debug, Default)]
@@ -15,12 +13,9 @@ pub struct Store {
     pub(super) terms: BTreeMap<u64, u64>,
 }
 
-impl Store {
-    /// Applies a log entry or, to an empty store, a snapshot.
-    pub fn apply(&mut self, mut records: &[u8]) -> Result<(), postcard::Error> {
-        while !records.is_empty() {
-            let ((name, change), rest) = postcard::take_from_bytes::<(&str, Change)>(records)?;
-            records = rest;
+impl RecordStore for Store {
+    fn replay(&mut self, records: &[u8]) -> postcard::Result<()> {
+        read_records(records, |name, change: Change| {
             if matches!(change, Change::Delete) {
                 self.groups.remove(name);
             } else if let Change::Heard(authority) = change {
@@ -30,11 +25,10 @@ impl Store {
             } else {
                 self.groups.entry(name.into()).or_default().apply(&change);
             }
-        }
-        Ok(())
+        })
     }
 
-    pub fn snapshot(&self) -> Vec<u8> {
+    fn to_records(&self) -> Vec<u8> {
         let mut records = Vec::new();
         for (name, group) in &self.groups {
             group.snapshot(&mut |change| write_record(&mut records, name, &change));
@@ -44,8 +38,4 @@ impl Store {
         }
         records
     }
-}
-
-pub(super) fn write_record(records: &mut Vec<u8>, group: &str, change: &Change) {
-    postcard::to_io(&(group, change), records).expect("records always encode");
 }

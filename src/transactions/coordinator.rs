@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::entry::{Change, Entry};
-use super::store::write_record;
 use super::{Delivery, Status, Store, TransactionalId, Verdict};
 use crate::groups::Now;
+use crate::groups::records::write_record;
 
 /// How long an unused id is remembered, as in Kafka, and how long when memory is short.
 const IDLE_LIFE_MS: i64 = 7 * 24 * 3_600_000;
@@ -35,7 +35,7 @@ pub struct Coordinator {
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// Encoded records, to be logged as one entry and later given to [`Store::apply`].
+    /// Encoded records, to be logged as one entry and later replayed into a [`Store`].
     pub records: Vec<u8>,
     pub deliveries: Vec<Delivery>,
     /// The ids whose last transaction is now over everywhere.

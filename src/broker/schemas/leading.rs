@@ -123,7 +123,7 @@ impl Broker {
         settled.map_err(|_| replaced())?;
         let end = self.replay_schemas(log.high_watermark(), &turn).await?;
 
-        let memory_bytes = self.options.shard_memory_bytes * self.shard_count();
+        let memory_bytes = self.budget_bytes();
         let now_ms = self.now_ms();
         let decide = move |cache: &SchemaCache| {
             let decision = (cache.view().registry).decide(&change, memory_bytes / MEMORY_DIVISOR);

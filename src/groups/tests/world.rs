@@ -10,6 +10,7 @@ use kafka_protocol::protocol::{Encodable, StrBytes};
 use uuid::Uuid;
 
 use crate::cluster::{Catalog, Command, Layout, TopicKey};
+use crate::groups::records::RecordStore;
 use crate::groups::*;
 
 pub const GROUP: &str = "g";
@@ -61,13 +62,13 @@ impl World {
     /// Logs the coordinator's records, and checks that they tell the whole of its state.
     pub fn flush(&mut self) {
         let effects = self.coordinator.take_effects();
-        self.replica.apply(&effects.records).unwrap();
+        self.replica.replay(&effects.records).unwrap();
         self.replies.extend(effects.replies);
         self.evictions.extend(effects.evictions);
         let (live, bytes) = self.coordinator.state();
         assert_eq!(
-            self.replica.snapshot(),
-            live.snapshot(),
+            self.replica.to_records(),
+            live.to_records(),
             "replay differs from the live state"
         );
         let groups = self.replica.groups.iter();
@@ -96,8 +97,8 @@ impl World {
 
     /// Starts again from a snapshot. Parked requests get no reply.
     pub fn restart(&mut self) {
-        let snapshot = std::mem::take(&mut self.replica).snapshot();
-        self.replica.apply(&snapshot).unwrap();
+        let snapshot = std::mem::take(&mut self.replica).to_records();
+        self.replica.replay(&snapshot).unwrap();
         self.coordinator = Coordinator::new(
             self.replica.clone(),
             self.settings.clone(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::groups::Now;
+use crate::groups::records::RecordStore;
 
 const ID: &str = "id";
 
@@ -61,7 +62,7 @@ impl World {
     /// Logs the coordinator's records, and checks that they tell the whole of its state.
     fn flush(&mut self) {
         let (effects, live) = (self.coordinator.take_effects(), &self.coordinator.store);
-        self.replica.apply(&effects.records).unwrap();
+        self.replica.replay(&effects.records).unwrap();
         assert!(
             effects.records.is_empty() || self.replica == *live,
             "replay differs"
@@ -84,8 +85,8 @@ impl World {
 
     /// Another leader takes over from a snapshot.
     fn restart(&mut self) {
-        let snapshot = std::mem::take(&mut self.replica).snapshot();
-        self.replica.apply(&snapshot).unwrap();
+        let snapshot = std::mem::take(&mut self.replica).to_records();
+        self.replica.replay(&snapshot).unwrap();
         let (store, bytes_max) = (self.replica.clone(), self.coordinator.bytes_max);
         self.coordinator = Coordinator::new(store, bytes_max, now(self.elapsed));
         self.deliveries.clear();
