@@ -152,7 +152,7 @@ impl Broker {
             Catalog::clone(&before),
             Placer::new(&before, &self.directory()),
         );
-        let mut room = self.partition_room(&before);
+        let mut room = self.partition_room();
         let tried = asks.into_iter().map(|ask| {
             let ask = ask?;
             permit(&access, &ask)?;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::Broker;
-use crate::cluster::{Catalog, Command, FIRST_PARTITION_GROUP, NodeId, Outcome};
+use crate::cluster::{Catalog, Command, NodeId, Outcome};
 use crate::error::{ErrorCode, Refusal};
 use crate::runtime::Lease;
 
@@ -16,8 +16,6 @@ const BUDGET_BYTES_PER_PARTITION: usize = 24 << 10;
 pub(super) struct PartitionRoom {
     /// The limit, less what this shard's other requests are about to create.
     count_max: usize,
-    /// The replicas on each broker.
-    held: BTreeMap<NodeId, usize>,
     promised: Lease,
 }
 
@@ -27,16 +25,10 @@ pub(super) fn partitions_max(memory_bytes: usize) -> usize {
 }
 
 impl Broker {
-    pub(super) fn partition_room(&self, catalog: &Catalog) -> PartitionRoom {
-        let (placements, mut held) = (catalog.roster().placements(), BTreeMap::new());
-        let partitions = placements.filter(|&(group, _)| group >= FIRST_PARTITION_GROUP);
-        for node in partitions.flat_map(|(_, placement)| placement.holders()) {
-            *held.entry(node).or_default() += 1;
-        }
+    pub(super) fn partition_room(&self) -> PartitionRoom {
         let budget = &self.memory.new_partitions;
         PartitionRoom {
             count_max: budget.available(),
-            held,
             promised: budget.take(0),
         }
     }
@@ -54,7 +46,7 @@ impl PartitionRoom {
             }
         }
         for (node, added) in &added {
-            let (count, count_max) = (self.held.get(node).copied().unwrap_or(0), self.count_max);
+            let (count, count_max) = (trial.roster().tally(*node).held, self.count_max);
             if count + added > count_max {
                 let more_mib =
                     ((count + added - count_max) * BUDGET_BYTES_PER_PARTITION).div_ceil(1 << 20);
@@ -67,9 +59,6 @@ impl PartitionRoom {
         let outcome = trial.apply(command)?;
         let most = added.values().copied().max().unwrap_or(0);
         self.promised.resize(self.promised.amount() + most);
-        for (node, added) in added {
-            *self.held.entry(node).or_default() += added;
-        }
         Ok(outcome)
     }
 }

@@ -56,23 +56,22 @@ impl Broker {
     /// Opens the partitions that `catalog` places here. Those that need no peer can then serve.
     pub(super) async fn prepare_for(self: &Rc<Self>, catalog: &Catalog) {
         let (before, mut opened) = (self.catalog(), Vec::new());
-        for topic in catalog.topics() {
-            let is_same = before
-                .topic_by_id(topic.id)
-                .is_some_and(|it| Arc::ptr_eq(it, topic));
-            for &group in topic
-                .partitions
-                .iter()
-                .filter(|&&it| self.shard_of(it) == self.shard)
-            {
-                let open = |log| self.open_partition(topic, log);
-                if self.hold(group, &before, catalog, open).await {
-                    opened.push(group);
-                    if opened.len().is_multiple_of(OPENED_PER_TURN) {
-                        self.clock().next_turn().await;
-                    }
-                } else if !is_same {
-                    self.update_partition(topic, group);
+        let is_own = |group: &GroupId| self.shard_of(*group) == self.shard;
+        for topic in catalog.topics_unlike(&before) {
+            for group in topic.partitions.iter().copied().filter(is_own) {
+                self.update_partition(topic, group);
+            }
+        }
+        for group in catalog.roster().groups_unlike(before.roster()).filter(is_own) {
+            // The cluster's own logs have no topic, and wait for the switch.
+            let Ok((topic, _)) = catalog.require_group(group) else {
+                continue;
+            };
+            let open = |log| self.open_partition(topic, log);
+            if self.hold(group, &before, catalog, open).await {
+                opened.push(group);
+                if opened.len().is_multiple_of(OPENED_PER_TURN) {
+                    self.clock().next_turn().await;
                 }
             }
         }
@@ -85,9 +84,12 @@ impl Broker {
         if !Arc::ptr_eq(before.users(), catalog.users()) {
             self.review_admissions();
         }
-        self.forget_deleted_traffic(&catalog);
+        for topic_id in catalog.deleted_since(&before) {
+ self.forget_traffic(topic_id);
+}
         self.schemas.note_catalog(&catalog);
-        let mut unwanted: BTreeSet<_> = self.replicas.borrow().keys().copied().collect();
+        let mut unwanted = BTreeSet::from_iter(before.roster().groups_unlike(catalog.roster()));
+        unwanted.retain(|group| self.replicas.borrow().contains_key(group));
         if before.cluster_id().is_none() {
             // Finish the deletions that a crash interrupted, and those decided in this one's absence.
             let with_files = self.store().groups_with_files().unwrap_or_else(|error| {

@@ -6,14 +6,17 @@
 
 mod admin;
 mod catalog;
+mod command;
 mod controller;
 mod directory;
 mod mirroring;
 mod placement;
+mod placements;
 mod placer;
 mod roster;
 mod setting_table;
 mod settings;
+mod shared_map;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -22,7 +25,8 @@ mod topic_id;
 mod users;
 
 pub use admin::{AdminRequest, BrokerStatus, ClusterStatus};
-pub use catalog::{Catalog, Command, FIRST_PARTITION_GROUP, Outcome, TopicKey};
+pub use catalog::{Catalog, FIRST_PARTITION_GROUP};
+pub use command::{Command, Outcome, TopicKey};
 pub use controller::next_moves;
 pub use directory::{Claim, Directory};
 pub use mirroring::{MirrorChange, Mirroring, Origin};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Catalog, Directory, FIRST_PARTITION_GROUP, NodeId, Registration, Roster};
+use super::{Catalog, Directory, NodeId, Registration, Roster};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
 
@@ -42,14 +42,16 @@ pub struct Placer<'a> {
 impl<'a> Placer<'a> {
     /// A placer that knows the load of every partition.
     pub fn new(catalog: &'a Catalog, directory: &Directory) -> Self {
-        let groups = catalog.roster().placements().map(|(group, _)| group);
-        Self::over(
-            catalog,
-            directory,
-            groups.filter(|&it| it >= FIRST_PARTITION_GROUP),
-        )
+        let mut placer = Self::over(catalog, directory, std::iter::empty());
+        for (&node, candidate) in &mut placer.candidates {
+            let tally = catalog.roster().tally(node);
+            candidate.load.in_all[Duty::Holding as usize] = tally.wanted;
+            candidate.load.in_all[Duty::Leading as usize] = tally.preferred;
+        }
+        placer
     }
 
+    /// A placer that knows the load of `groups` alone.
     pub(super) fn over(
         catalog: &'a Catalog,
         directory: &Directory,

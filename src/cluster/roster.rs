@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::catalog::no_such_partition;
-use super::{Layout, NodeId, Placement, Policy};
+use super::placements::{Placements, Tally};
+use super::{FIRST_PARTITION_GROUP, Layout, NodeId, Placement, Policy};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::{GroupId, ReplicaId};
 
@@ -87,7 +88,7 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
     members: BTreeMap<NodeId, Member>,
-    placements: BTreeMap<GroupId, Arc<Placement>>,
+    placements: Placements,
     /// Those of removed and replaced brokers, whose logs must never be trusted again.
     retired_disks: BTreeSet<Uuid>,
     /// The last one handed out. It only rises, so a replica's id is never used twice in a group.
@@ -111,15 +112,25 @@ impl Roster {
     }
 
     pub fn placement(&self, group: GroupId) -> Option<&Arc<Placement>> {
-        self.placements.get(&group)
+        self.placements.by_group().get(&group)
     }
 
     pub fn placements(&self) -> impl Iterator<Item = (GroupId, &Arc<Placement>)> {
-        self.placements.iter().map(|(&group, it)| (group, it))
+        self.placements.by_group().iter().map(|(group, it)| (*group, it))
+    }
+
+    /// The groups of this roster that `other` lacks, or may place otherwise.
+    pub fn groups_unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = GroupId> {
+        let ours = self.placements.by_group();
+        ours.not_shared_with(other.placements.by_group()).map(|it| it.0)
+    }
+
+    pub fn tally(&self, node: NodeId) -> Tally {
+        self.placements.tally(node)
     }
 
     pub fn group_count(&self) -> usize {
-        self.placements.len()
+        self.placements.by_group().len()
     }
 
     /// Whether this roster is at least as new as the one that first named `replica`.
@@ -146,7 +157,7 @@ impl Roster {
     /// What gives the cluster all of its [`OWN_LOGS`], unless it has them.
     pub fn missing_own_logs(&self) -> Option<Change> {
         let last = GroupId(*OWN_LOGS.end());
-        (!self.placements.contains_key(&last)).then_some(Change::FoundOwnLogs { last })
+        self.placement(last).is_none().then_some(Change::FoundOwnLogs { last })
     }
 
     /// Stored logs replay this, so it must always place the same groups.
@@ -156,7 +167,7 @@ impl Roster {
         self.incarnation = FOUNDING_INCARNATION;
         let placement = Placement::found(&[node], FOUNDING_INCARNATION, Policy::Automatic);
         for group in COORDINATORS.map(GroupId).chain([METADATA_GROUP]) {
-            self.placements.insert(group, Arc::new(placement.clone()));
+            self.placements.insert(group, placement.clone());
         }
     }
 
@@ -166,13 +177,13 @@ impl Roster {
         partitions.iter().try_for_each(|it| self.check_voters(it))?;
         for (group, nodes) in (first.0..).map(GroupId).zip(partitions) {
             let placement = Placement::found(nodes, self.incarnation, layout.policy);
-            self.placements.insert(group, Arc::new(placement));
+            self.placements.insert(group, placement);
         }
         Ok(())
     }
 
     pub(super) fn remove_group(&mut self, group: GroupId) {
-        self.placements.remove(&group);
+        self.placements.remove(group);
     }
 
     pub(super) fn apply(&mut self, change: Change) -> Result<(), Refusal> {
@@ -193,7 +204,8 @@ impl Roster {
                 policy,
             } => {
                 self.check_voters(&voters)?;
-                self.aim(group, &voters)?.policy = policy;
+                self.aim(group, &voters)?;
+ self.edit(group, |it| it.policy = policy)?;
             }
             Change::Move {
                 group,
@@ -207,13 +219,13 @@ impl Roster {
             }
             Change::Settle { group, revision } => {
                 if self.is_at(group, revision) {
-                    self.edit(group)?.settle();
+                    self.edit(group, Placement::settle)?;
                 }
             }
             Change::Renew { group, replica } => {
                 let (node, incarnation) = (replica.node(), self.incarnation + 1);
                 if self.placement(group).and_then(|it| it.replica_on(node)) == Some(replica) {
-                    self.edit(group)?.renew(node, incarnation);
+                    self.edit(group, |it| it.renew(node, incarnation))?;
                     self.incarnation = incarnation;
                 }
             }
@@ -226,12 +238,11 @@ impl Roster {
     fn found_own_logs(&mut self, last: GroupId) -> Result<(), Refusal> {
         let groups = (COORDINATORS.end() + 1..=last.0).map(GroupId);
         for (group, model) in groups.zip(COORDINATORS.cycle().map(GroupId)) {
-            let voters = self
-                .placement(model)
-                .ok_or_else(no_such_partition)?
-                .voters();
+            let voters = self.placed(model)?                .voters();
             let placement = Placement::found(&voters, self.incarnation, Policy::Automatic);
-            self.placements.entry(group).or_insert(Arc::new(placement));
+            if self.placement(group).is_none() {
+ self.placements.insert(group, placement);
+}
         }
         Ok(())
     }
@@ -250,10 +261,10 @@ impl Roster {
         }
         self.retired_disks.extend(former_disk);
         self.incarnation += 1;
-        for placement in self.placements.values_mut() {
-            if placement.replica_on(node).is_some() {
-                Arc::make_mut(placement).renew(node, self.incarnation);
-            }
+        let incarnation = self.incarnation;
+        let held = self.placements().filter(|(_, it)| it.replica_on(node).is_some());
+        for group in Vec::from_iter(held.map(|(group, _)| group)) {
+            self.edit(group, |it| it.renew(node, incarnation))?;
         }
         self.seat_learners()
     }
@@ -277,7 +288,7 @@ impl Roster {
             let voters = placement.origin().map_or(placement.voters(), Vec::from);
             voters.len() < 3 && voters.contains(&node)
         };
-        if self.placements.values().any(|it| depends_on_it(it)) {
+        if self.placements().any(|(_, it)| depends_on_it(it)) {
             return Err(unfit(format!(
                 "some logs have no majority without broker {node}: start it and drain it, or delete their topics"
             )));
@@ -289,7 +300,7 @@ impl Roster {
 
     fn check_dispensable(&self, node: NodeId) -> Result<(), Refusal> {
         let others = self.active().filter(|it| it.node_id != node).count();
-        let partitions = self.placements.range(super::FIRST_PARTITION_GROUP..);
+        let partitions = self.placements().filter(|it| it.0 >= FIRST_PARTITION_GROUP);
         let widest = partitions.map(|(_, it)| it.wanted.voters.len()).max();
         match widest.unwrap_or(1) {
             needed if needed > others => Err(unfit(format!(
@@ -314,19 +325,17 @@ impl Roster {
 
     /// Brings the metadata group's learners in line with the members.
     fn seat_learners(&mut self) -> Result<(), Refusal> {
-        let voters = self.edit(METADATA_GROUP)?.voters();
-        self.aim(METADATA_GROUP, &voters).map(drop)
+        let voters = self.placed(METADATA_GROUP)?.voters();
+        self.aim(METADATA_GROUP, &voters)
     }
 
-    fn aim(&mut self, group: GroupId, voters: &[NodeId]) -> Result<&mut Placement, Refusal> {
-        self.edit(group)?;
+    fn aim(&mut self, group: GroupId, voters: &[NodeId]) -> Result<(), Refusal> {
         let learns = |node: &NodeId| group == METADATA_GROUP && !voters.contains(node);
         let learners: Vec<_> = self.members.keys().copied().filter(learns).collect();
-        self.incarnation += 1;
-        let incarnation = self.incarnation;
-        let placement = self.edit(group)?;
-        placement.aim(voters, &learners, incarnation);
-        Ok(placement)
+        let incarnation = self.incarnation + 1;
+        self.edit(group, |it| it.aim(voters, &learners, incarnation))?;
+        self.incarnation = incarnation;
+        Ok(())
     }
 
     fn is_at(&self, group: GroupId, revision: u64) -> bool {
@@ -334,9 +343,15 @@ impl Roster {
         placement.is_some_and(|it| it.wanted.revision == revision)
     }
 
-    fn edit(&mut self, group: GroupId) -> Result<&mut Placement, Refusal> {
-        let placement = self.placements.get_mut(&group);
-        placement.map(Arc::make_mut).ok_or_else(no_such_partition)
+    pub(super) fn placed(&self, group: GroupId) -> Result<&Arc<Placement>, Refusal> {
+        self.placement(group).ok_or_else(no_such_partition)
+    }
+
+    fn edit(&mut self, group: GroupId, edit: impl FnOnce(&mut Placement)) -> Result<(), Refusal> {
+        let mut placement = Placement::clone(self.placed(group)?);
+        edit(&mut placement);
+        self.placements.insert(group, placement);
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::broker::{Appended, Broker, Fetched, Read};
-use crate::cluster::{Catalog, Topic};
+use crate::cluster::Topic;
 use crate::error::Refusal;
 use crate::metrics::Traffic;
 use crate::runtime::Charge;
@@ -23,12 +23,8 @@ impl Broker {
         traffic.entry(topic.id).or_default().clone()
     }
 
-    pub(in crate::broker) fn forget_deleted_traffic(&self, catalog: &Catalog) {
-        let exists = |id: &Uuid| catalog.topic_by_id(*id).is_some();
-        self.monitoring
-            .traffic
-            .borrow_mut()
-            .retain(|id, _| exists(id));
+    pub(in crate::broker) fn forget_traffic(&self, topic_id: Uuid) {
+        self.monitoring.traffic.borrow_mut().remove(&topic_id);
     }
 
     pub(in crate::broker) fn count_produce(

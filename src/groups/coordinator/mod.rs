@@ -93,10 +93,7 @@ impl Coordinator {
         if !Arc::ptr_eq(&self.catalog, &catalog) {
             let old = std::mem::replace(&mut self.catalog, catalog);
             self.catalog_version += 1;
-            if old
-                .topics()
-                .any(|it| self.catalog.topic_by_id(it.id).is_none())
-            {
+            if self.catalog.deleted_since(&old).next().is_some() {
                 self.step_all(|group, step| group.offsets.remove_deleted_topics(step));
             }
         }
