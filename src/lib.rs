@@ -3,19 +3,19 @@
 #[cfg(feature = "server")]
 pub mod access;
 #[cfg(feature = "server")]
-pub mod broker;
+mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 pub mod client;
 #[cfg(feature = "server")]
-pub mod cluster;
+mod cluster;
 pub mod error;
 #[cfg(all(any(test, feature = "fuzz"), feature = "server"))]
 #[doc(hidden)]
 pub mod fuzz;
 #[cfg(feature = "server")]
-pub mod groups;
+mod groups;
 #[cfg(feature = "server")]
 pub mod http;
 #[cfg(feature = "server")]
@@ -32,7 +32,7 @@ pub mod native;
 #[cfg(feature = "server")]
 pub mod partition;
 #[cfg(feature = "server")]
-pub mod peer;
+mod peer;
 pub mod record;
 #[cfg(feature = "server")]
 pub mod replication;
@@ -48,6 +48,6 @@ mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;
 #[cfg(feature = "server")]
-pub mod transactions;
+mod transactions;
 #[cfg(all(test, feature = "server"))]
 mod transcript;

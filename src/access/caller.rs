@@ -1,6 +1,6 @@
 //! On whose behalf an operation runs.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,7 +11,7 @@ pub struct Caller {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identity {
-    /// Authentication is off, or the broker itself is asking. Everything is allowed.
+    /// Authentication is off. Everything is allowed.
     Unchecked,
     /// Authentication is on, and has not happened. Nothing is allowed.
     Stranger,
@@ -36,11 +36,6 @@ impl Caller {
 
     pub fn administrator(name: impl Into<Arc<str>>, address: SocketAddr) -> Self {
         Self::new(Identity::Administrator(name.into()), address)
-    }
-
-    /// For the work that no client has asked for.
-    pub fn broker() -> Self {
-        Self::unchecked((Ipv4Addr::LOCALHOST, 0).into())
     }
 
     /// An IPv4 client of an IPv6 socket counts as the IPv4 address that ACLs name.

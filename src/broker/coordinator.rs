@@ -41,7 +41,7 @@ pub(super) fn coordinator_of(group: &str) -> GroupId {
 impl Appoints<Coordinator> for Rc<Broker> {
     fn take_over(&self, store: Store, now: Now) -> Coordinator {
         let settings = self.options().groups.clone();
- let bytes_max = self.seat_bytes_max(COORDINATORS, MEMORY_DIVISOR);
+        let bytes_max = self.seat_bytes_max(COORDINATORS, MEMORY_DIVISOR);
         Coordinator::new(
             store,
             settings,

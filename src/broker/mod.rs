@@ -3,8 +3,8 @@
 //! Each shard has a [`Broker`] of its own. An operation may start on any, and is routed to the
 //! shards that own its partitions.
 
+mod accepted;
 mod access;
-mod admin;
 mod control;
 pub(crate) mod coordinator;
 mod enrolment;
@@ -27,7 +27,10 @@ mod routing;
 mod rules;
 mod schemas;
 pub(crate) mod seat;
+mod status;
 mod throttle;
+mod topic_plans;
+mod topics;
 mod transaction_errands;
 pub(crate) mod transaction_seat;
 mod transactions;
@@ -40,8 +43,8 @@ use std::rc::Rc;
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
+pub use accepted::on_accepted;
 pub use access::{Access, ClusterPermit, Permitted, Right, Target, may};
-pub use admin::{Growth, NewTopic, on_accepted};
 pub use control::stored_catalog;
 pub use fetch::{FetchLimits, Read, Reading};
 pub use login::{Admission, Authentication, Exchange, Login, Origin};
@@ -52,6 +55,7 @@ pub use moves::Reassignment;
 pub use produce::{Acks, Appended, Produce};
 pub use schemas::{SchemaAccess, SchemaCache};
 pub use throttle::{Ledger, Throttle};
+pub use topic_plans::{Growth, NewTopic};
 pub use users::accept_credential;
 pub use vigil::Vigil;
 #[cfg(any(test, feature = "fuzz"))]

@@ -3,12 +3,35 @@
 use std::rc::Rc;
 
 use super::{
-    ActiveProducer, Broker, ClusterPermit, Found, Isolation, OffsetQuery, Right, Target, may,
+    ActiveProducer, Broker, ClusterPermit, Found, Isolation, OffsetQuery, Permitted, Right, Target,
+    may,
 };
-use crate::error::Refusal;
+use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
 use crate::record::{LeaderEpoch, Offset};
 use crate::storage::GroupId;
+
+impl Target<may::Delete> {
+    /// A partition whose records below `before` may be deleted on request.
+    pub fn for_deletion(
+        topic: Permitted<may::Delete>,
+        number: i32,
+        before: Option<Offset>,
+    ) -> Result<Self, Refusal> {
+        let target = Self::new(topic, number, -1)?;
+        if topic.settings.compact && !topic.settings.delete {
+            let cause = "add `delete` to the topic's cleanup.policy first";
+            return Err(Refusal::new(ErrorCode::PolicyViolation, cause));
+        }
+        if before.is_some_and(|offset| offset.0 < 0) {
+            return Err(Refusal::new(
+                ErrorCode::OffsetOutOfRange,
+                "the offset is negative",
+            ));
+        }
+        Ok(target)
+    }
+}
 
 impl Broker {
     pub async fn list_offsets(

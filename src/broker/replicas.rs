@@ -62,7 +62,11 @@ impl Broker {
                 self.update_partition(topic, group);
             }
         }
-        for group in catalog.roster().groups_unlike(before.roster()).filter(is_own) {
+        for group in catalog
+            .roster()
+            .groups_unlike(before.roster())
+            .filter(is_own)
+        {
             // The cluster's own logs have no topic, and wait for the switch.
             let Ok((topic, _)) = catalog.require_group(group) else {
                 continue;
@@ -85,8 +89,8 @@ impl Broker {
             self.review_admissions();
         }
         for topic_id in catalog.deleted_since(&before) {
- self.forget_traffic(topic_id);
-}
+            self.forget_traffic(topic_id);
+        }
         self.schemas.note_catalog(&catalog);
         let mut unwanted = BTreeSet::from_iter(before.roster().groups_unlike(catalog.roster()));
         unwanted.retain(|group| self.replicas.borrow().contains_key(group));

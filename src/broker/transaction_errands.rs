@@ -159,7 +159,7 @@ impl Errand for Conclude {
 impl Appoints<Coordinator> for Rc<Broker> {
     fn take_over(&self, store: Store, now: Now) -> Coordinator {
         let bytes_max = self.seat_bytes_max(TRANSACTION_COORDINATORS, MEMORY_DIVISOR);
- Coordinator::new(store, bytes_max, now)
+        Coordinator::new(store, bytes_max, now)
     }
 }
 

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::shared_map::SharedMap;
-use super::{CLUSTER_PARTITIONS_MAX, Placement, Roster, TOPIC_PARTITIONS_MAX, Topic, Users, check_topic_name};
+use super::{
+    CLUSTER_PARTITIONS_MAX, Placement, Roster, TOPIC_PARTITIONS_MAX, Topic, Users, check_topic_name,
+};
 use crate::access::{Acls, Quotas};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -136,7 +138,9 @@ impl Catalog {
 
     /// The topics of this catalog that `other` lacks, or may have in another state.
     pub fn topics_unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Arc<Topic>> {
-        self.by_id.not_shared_with(&other.by_id).map(|(_, topic)| topic)
+        self.by_id
+            .not_shared_with(&other.by_id)
+            .map(|(_, topic)| topic)
     }
 
     /// The ids of the topics that `before` has, and this catalog does not.

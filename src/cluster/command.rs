@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Catalog, Change, Edit, Layout, MirrorChange, Registration, Topic, TopicSettings, UserChange};
+use super::{
+    Catalog, Change, Edit, Layout, MirrorChange, Registration, Topic, TopicSettings, UserChange,
+};
 use crate::access::{Acl, AclFilter, QuotaChange};
 use crate::error::{ErrorCode, Refusal};
 use crate::storage::GroupId;
@@ -77,7 +79,10 @@ impl Catalog {
     pub fn apply(&mut self, command: Command) -> Result<Outcome, Refusal> {
         let done = |()| Outcome::Done;
         match command {
-            Command::Found { cluster_id, founder } => {
+            Command::Found {
+                cluster_id,
+                founder,
+            } => {
                 if self.counters.cluster_id.is_none() {
                     self.counters.cluster_id = Some(cluster_id);
                     self.roster.found(founder);
@@ -89,7 +94,12 @@ impl Catalog {
                 self.counters.next_producer_id += count;
                 Ok(Outcome::ProducerIds(start..start + count))
             }
-            Command::CreateTopic { name, id, layout, settings } => {
+            Command::CreateTopic {
+                name,
+                id,
+                layout,
+                settings,
+            } => {
                 self.check_unused(&name, id)?;
                 let topic = Topic {
                     name,
@@ -105,10 +115,16 @@ impl Catalog {
                 self.remove(&topic);
                 Ok(Outcome::Deleted(topic))
             }
-            Command::AddPartitions { topic, total, layout } => {
-                self.grow(Topic::clone(self.find(&topic)?), total, &layout)
-            }
-            Command::AlterSettings { topic, replace, edits } => {
+            Command::AddPartitions {
+                topic,
+                total,
+                layout,
+            } => self.grow(Topic::clone(self.find(&topic)?), total, &layout),
+            Command::AlterSettings {
+                topic,
+                replace,
+                edits,
+            } => {
                 let mut topic = Topic::clone(self.find(&topic)?);
                 if replace {
                     topic.settings = TopicSettings::default();
@@ -168,7 +184,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
- use crate::cluster::{CLUSTER_PARTITIONS_MAX, TOPIC_PARTITIONS_MAX};
+    use crate::cluster::{CLUSTER_PARTITIONS_MAX, TOPIC_PARTITIONS_MAX};
 
     fn create(name: &str, partitions: i32) -> Command {
         let (name, id) = (name.into(), Uuid::new_v4());

@@ -80,6 +80,9 @@ impl From<ByGroup> for Placements {
         for (group, placement) in by_group.iter() {
             placements.count(*group, placement, 1);
         }
-        Self { by_group, ..placements }
+        Self {
+            by_group,
+            ..placements
+        }
     }
 }

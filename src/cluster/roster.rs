@@ -116,13 +116,17 @@ impl Roster {
     }
 
     pub fn placements(&self) -> impl Iterator<Item = (GroupId, &Arc<Placement>)> {
-        self.placements.by_group().iter().map(|(group, it)| (*group, it))
+        self.placements
+            .by_group()
+            .iter()
+            .map(|(group, it)| (*group, it))
     }
 
     /// The groups of this roster that `other` lacks, or may place otherwise.
     pub fn groups_unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = GroupId> {
         let ours = self.placements.by_group();
-        ours.not_shared_with(other.placements.by_group()).map(|it| it.0)
+        ours.not_shared_with(other.placements.by_group())
+            .map(|it| it.0)
     }
 
     pub fn tally(&self, node: NodeId) -> Tally {
@@ -157,7 +161,9 @@ impl Roster {
     /// What gives the cluster all of its [`OWN_LOGS`], unless it has them.
     pub fn missing_own_logs(&self) -> Option<Change> {
         let last = GroupId(*OWN_LOGS.end());
-        self.placement(last).is_none().then_some(Change::FoundOwnLogs { last })
+        self.placement(last)
+            .is_none()
+            .then_some(Change::FoundOwnLogs { last })
     }
 
     /// Stored logs replay this, so it must always place the same groups.
@@ -205,7 +211,7 @@ impl Roster {
             } => {
                 self.check_voters(&voters)?;
                 self.aim(group, &voters)?;
- self.edit(group, |it| it.policy = policy)?;
+                self.edit(group, |it| it.policy = policy)?;
             }
             Change::Move {
                 group,
@@ -238,11 +244,11 @@ impl Roster {
     fn found_own_logs(&mut self, last: GroupId) -> Result<(), Refusal> {
         let groups = (COORDINATORS.end() + 1..=last.0).map(GroupId);
         for (group, model) in groups.zip(COORDINATORS.cycle().map(GroupId)) {
-            let voters = self.placed(model)?                .voters();
+            let voters = self.placed(model)?.voters();
             let placement = Placement::found(&voters, self.incarnation, Policy::Automatic);
             if self.placement(group).is_none() {
- self.placements.insert(group, placement);
-}
+                self.placements.insert(group, placement);
+            }
         }
         Ok(())
     }
@@ -262,7 +268,9 @@ impl Roster {
         self.retired_disks.extend(former_disk);
         self.incarnation += 1;
         let incarnation = self.incarnation;
-        let held = self.placements().filter(|(_, it)| it.replica_on(node).is_some());
+        let held = self
+            .placements()
+            .filter(|(_, it)| it.replica_on(node).is_some());
         for group in Vec::from_iter(held.map(|(group, _)| group)) {
             self.edit(group, |it| it.renew(node, incarnation))?;
         }

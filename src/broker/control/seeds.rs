@@ -183,7 +183,6 @@ impl Broker {
                 && disk_id != control.registration.disk_id
             {
                 found.push(address);
-
                 control
                     .sightings
                     .borrow_mut()

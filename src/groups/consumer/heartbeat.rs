@@ -182,7 +182,10 @@ impl ConsumerGroup {
 
         let member = &self.members[id];
         let mut heartbeat_interval = step.settings.consumer_heartbeat_interval;
-        if step.now.monotonic < self.unsettled_until || self.retarget_at.is_some() || !member.has_reached(self.state.epoch) {
+        if step.now.monotonic < self.unsettled_until
+            || self.retarget_at.is_some()
+            || !member.has_reached(self.state.epoch)
+        {
             heartbeat_interval = heartbeat_interval.min(UNSETTLED_HEARTBEAT_INTERVAL);
         }
         let assigned = || member.holding.assigned.keys().copied().collect();

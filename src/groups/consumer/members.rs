@@ -30,7 +30,9 @@ impl ConsumerGroup {
             return full("groups have used up their share of the broker's --memory".into());
         }
         if self.exceeds_patterns(old, &profile.subscription.pattern) {
-            return full(format!("a group may use {GROUP_PATTERNS_MAX} different patterns"));
+            return full(format!(
+                "a group may use {GROUP_PATTERNS_MAX} different patterns"
+            ));
         }
         Ok(())
     }

@@ -41,7 +41,8 @@ impl ConsumerGroup {
     pub(super) fn review_sight(&mut self, step: &mut Step, id: &Name) {
         let member = &self.members[id];
         let sight = self.sight(id, &member.profile.subscription);
-        let sees_its_target = (member.target.iter()).all(|at| self.sees(sight, step.catalog, at.topic));
+        let sees_its_target =
+            (member.target.iter()).all(|at| self.sees(sight, step.catalog, at.topic));
         if !(sees_its_target && self.defer_retarget(step)) {
             self.catalog_version = None;
         }

@@ -89,7 +89,7 @@ impl ConsumerGroup {
                 let matched = matches.entry(&subscription.pattern);
                 let matched = matched.or_insert_with(|| matching(catalog, &subscription.pattern));
                 let mut visible = matched.clone();
- visible.retain(|&topic_id| self.sees(sight, catalog, topic_id));
+                visible.retain(|&topic_id| self.sees(sight, catalog, topic_id));
                 demand
                     .subscriptions
                     .push(subscription.resolve(catalog, &visible));
@@ -127,7 +127,8 @@ impl ConsumerGroup {
         // A newcomer enters the current epoch meanwhile, and zero would mean that it is joining.
         let can_wait = self.members.len() > SMALL_GROUP_MEMBERS_MAX && self.state.epoch > 0;
         if can_wait {
-            self.retarget_at.get_or_insert_with(|| step.after(RETARGET_DELAY));
+            self.retarget_at
+                .get_or_insert_with(|| step.after(RETARGET_DELAY));
         }
         can_wait
     }

@@ -5,7 +5,9 @@ use crate::error::{ErrorCode, Refusal};
 use crate::groups::group::{Group, Membership};
 use crate::groups::settings::NAME_BYTES_MAX;
 use crate::groups::step::Step;
-use crate::groups::{Claimant, ConsumerHeartbeat, ConsumerReply, Deferred, Join, Sync, Ticket, migration};
+use crate::groups::{
+    Claimant, ConsumerHeartbeat, ConsumerReply, Deferred, Join, Sync, Ticket, migration,
+};
 
 impl Coordinator {
     pub fn join(&mut self, name: &str, ticket: Ticket, mut join: Join) {
@@ -122,5 +124,4 @@ impl Coordinator {
         let result = self.step(name, Absent::Skip, event);
         result.unwrap_or(Err(ErrorCode::UnknownMemberId))
     }
-
 }

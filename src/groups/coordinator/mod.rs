@@ -11,10 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::group::{Change, Group, Membership, Progress};
+use super::records::write_record;
 use super::settings::{GROUP_BYTES, NAME_BYTES_MAX};
 use super::step::Step;
-use super::records::write_record;
-use super::{ClassicDescription, ConsumerDescription, Effects, Name, Now, Settings, Store, Summary};
+use super::{
+    ClassicDescription, ConsumerDescription, Effects, Name, Now, Settings, Store, Summary,
+};
 use crate::cluster::Catalog;
 use crate::error::ErrorCode;
 

@@ -8,7 +8,9 @@ use crate::groups::group::{Change, Membership};
 use crate::groups::offsets::commit_results;
 use crate::groups::records::write_record;
 use crate::groups::settings::NAME_BYTES_MAX;
-use crate::groups::{Authority, Claimant, Commit, Committed, Partitions, TopicPartition, Transaction};
+use crate::groups::{
+    Authority, Claimant, Commit, Committed, Partitions, TopicPartition, Transaction,
+};
 
 impl Coordinator {
     /// Returns a result for each offset, in order.
@@ -119,5 +121,4 @@ impl Coordinator {
         });
         results.unwrap_or(Err(ErrorCode::GroupIdNotFound))
     }
-
 }

@@ -55,7 +55,10 @@ fn target_sizes(world: &World) -> Vec<usize> {
 #[test]
 fn a_large_group_takes_many_joins_and_many_leaves_in_one_epoch_each() {
     let mut world = crowd();
-    assert_eq!((describe(&world).state, describe(&world).epoch), ("Assigning", 64));
+    assert_eq!(
+        (describe(&world).state, describe(&world).epoch),
+        ("Assigning", 64)
+    );
     world.wait(SECOND);
     assert_eq!(describe(&world).epoch, 65);
     assert_eq!(target_sizes(&world), [2; MEMBERS]);

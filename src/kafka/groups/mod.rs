@@ -66,9 +66,11 @@ fn client(call: &Call, session: &Session) -> Client {
     }
 }
 
-/// The nil id, which no topic has, if there is no such topic.
-fn topic_id(catalog: &Catalog, name: &str) -> Uuid {
-    catalog.topic(name).map_or(Uuid::nil(), |topic| topic.id)
+/// The id that a request gives, or else that of the topic it names. The nil id, which no topic
+/// has, if there is no such topic.
+fn topic_id(catalog: &Catalog, name: &str, id: Option<Uuid>) -> Uuid {
+    id.or_else(|| Some(catalog.topic(name)?.id))
+        .unwrap_or_default()
 }
 
 /// Why the caller cannot use the topic that it names, or gives the id of. The broker's operations

@@ -23,11 +23,7 @@ impl Handler for OffsetCommitRequest {
         let by_id = call.version >= 10;
         let retention_ms = Some(self.retention_time_ms).filter(|&ms| ms != -1);
         let offsets = self.topics.iter().flat_map(|asked| {
-            let topic = if by_id {
-                asked.topic_id
-            } else {
-                topic_id(&catalog, &asked.name)
-            };
+            let topic = topic_id(&catalog, &asked.name, by_id.then_some(asked.topic_id));
             asked.partitions.iter().map(move |it| {
                 let (offset, metadata) = (it.committed_offset, it.committed_metadata.as_deref());
                 let committed = Committed {

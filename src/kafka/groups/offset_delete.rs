@@ -20,7 +20,7 @@ impl Handler for OffsetDeleteRequest {
     async fn answer(self, _: &Call<'_>, session: &Session) -> OffsetDeleteResponse {
         let (broker, catalog) = (&session.broker, session.broker.catalog());
         let partitions = self.topics.iter().flat_map(|asked| {
-            let topic = topic_id(&catalog, &asked.name);
+            let topic = topic_id(&catalog, &asked.name, None);
             let indexes = asked.partitions.iter().map(|it| it.partition_index);
             indexes.map(move |partition| TopicPartition { topic, partition })
         });

@@ -70,7 +70,7 @@ async fn fetch(
     let mut topics = asked.topics;
     if version < 10 {
         for topic in topics.iter_mut().flatten() {
-            topic.topic_id = topic_id(catalog, &topic.name);
+            topic.topic_id = topic_id(catalog, &topic.name, None);
         }
     }
     let partitions = topics

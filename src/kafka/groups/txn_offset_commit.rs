@@ -24,10 +24,7 @@ impl Handler for TxnOffsetCommitRequest {
         let (catalog, now_ms) = (broker.catalog(), broker.now_ms());
         let (by_id, mut offsets) = (call.version >= 6, Vec::new());
         for asked in &self.topics {
-            let topic = match by_id {
-                true => asked.topic_id,
-                false => topic_id(&catalog, &asked.name),
-            };
+            let topic = topic_id(&catalog, &asked.name, by_id.then_some(asked.topic_id));
             for it in &asked.partitions {
                 let (partition, metadata) = (it.partition_index, it.committed_metadata.as_deref());
                 let committed = Committed::new(

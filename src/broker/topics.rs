@@ -1,82 +1,16 @@
-//! The rules of administration that depend on this broker, and not on the catalog alone.
+//! Creating, changing and deleting topics, each with the right that it takes.
 
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Access, Broker, Caller, Operation, Permitted, Resource, Target, may};
-use crate::cluster::{
-    Catalog, Command, Edit, Layout, METADATA_GROUP, Outcome, Placer, Policy, Topic, TopicKey,
-    check_topic_name, new_topic_id,
-};
+use super::topic_plans::{Growth, NewTopic, check_new_name, plan_growth};
+use super::{Access, Broker, Caller, Operation, Resource, may, on_accepted};
+use crate::cluster::{Catalog, Command, METADATA_GROUP, Outcome, Placer, Topic, TopicKey};
 use crate::error::{ErrorCode, Refusal};
-use crate::record::Offset;
 
 /// Bounds the work and the reply of one request. A client asks again for topics still missing.
 const NEW_TOPICS_MAX: usize = 10_000;
-
-/// Kafka keeps its own state under these names, and its tools would misread a topic that had one.
-const RESERVED_NAMES: [&str; 4] = [
-    "__cluster_metadata",
-    "__consumer_offsets",
-    "__share_group_state",
-    "__transaction_state",
-];
-
-/// A topic to create. What is left out takes the broker's default.
-#[derive(Debug, Default)]
-pub struct NewTopic {
-    pub name: String,
-    pub partitions: Option<i32>,
-    pub replication_factor: Option<i16>,
-    /// Instead of the two counts: each partition's number, and the brokers to hold it.
-    pub placement: Vec<(i32, Vec<i32>)>,
-    pub settings: Vec<(String, Edit)>,
-}
-
-/// Raises a topic to `total` partitions. `placement` names the brokers to hold each new one.
-#[derive(Debug)]
-pub struct Growth {
-    pub name: String,
-    pub total: i32,
-    pub placement: Option<Vec<Vec<i32>>>,
-}
-
-#[derive(Debug)]
-pub struct DiskSpace {
-    pub total_bytes: u64,
-    pub usable_bytes: u64,
-}
-
-/// Runs an operation on those asks that have not been refused yet, and returns a result for
-/// every ask, in order.
-pub async fn on_accepted<A, R, E>(
-    asks: Vec<Result<A, E>>,
-    run: impl AsyncFnOnce(Vec<A>) -> Vec<Result<R, E>>,
-) -> Vec<Result<R, E>> {
-    let (mut accepted, mut refused) = (Vec::with_capacity(asks.len()), Vec::new());
-    for (index, ask) in asks.into_iter().enumerate() {
-        match ask {
-            Ok(ask) => accepted.push(ask),
-            Err(refusal) => refused.push((index, refusal)),
-        }
-    }
-    let results = if accepted.is_empty() {
-        Vec::new()
-    } else {
-        run(accepted).await
-    };
-    if refused.is_empty() {
-        return results;
-    }
-    let (mut merged, mut results) = (Vec::new(), results.into_iter());
-    for (index, refusal) in refused {
-        merged.extend(results.by_ref().take(index - merged.len()));
-        merged.push(Err(refusal));
-    }
-    merged.extend(results);
-    merged
-}
 
 impl Broker {
     /// Carries out commands on topics, and returns each topic concerned.
@@ -235,82 +169,6 @@ impl Broker {
         }
         denied
     }
-
-    fn plan_creation(
-        &self,
-        mut topic: NewTopic,
-        catalog: &Catalog,
-        placer: &mut Placer,
-    ) -> Result<Command, Refusal> {
-        let id = new_topic_id(self.now_ms());
-        check_new_name(&topic.name)?;
-        // A taken name is reported first, as clients that create topics at start-up expect.
-        catalog.check_unused(&topic.name, id)?;
-        let layout = if topic.placement.is_empty() {
-            let count = topic
-                .partitions
-                .unwrap_or(self.options().default_partitions);
-            let (policy, factor) = match topic.replication_factor {
-                Some(factor) => (Policy::Counted, factor.max(0) as usize),
-                None => (
-                    Policy::Automatic,
-                    catalog.roster().default_replication_factor(),
-                ),
-            };
-            let partitions = placer.lay_out(&[], catalog.check_growth(0, count)?, factor)?;
-            Layout { policy, partitions }
-        } else {
-            if topic.partitions.is_some() || topic.replication_factor.is_some() {
-                let cause = "with replica assignments, both counts must be -1";
-                return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
-            }
-            topic.placement.sort_unstable();
-            let (numbers, partitions): (Vec<_>, Vec<_>) = topic.placement.into_iter().unzip();
-            if !numbers.into_iter().eq(0..partitions.len() as i32) {
-                return Err(misplaced(
-                    "assign each partition once, counting from 0".into(),
-                ));
-            }
-            pinned(partitions[0].len(), partitions)?
-        };
-        Ok(Command::CreateTopic {
-            name: topic.name,
-            id,
-            layout,
-            settings: topic.settings,
-        })
-    }
-
-    /// The size of the file system that holds the data directory, if it will say.
-    pub fn disk_space(&self) -> Option<DiskSpace> {
-        let stats = rustix::fs::statvfs(&self.options().data_dir).ok()?;
-        Some(DiskSpace {
-            total_bytes: stats.f_blocks * stats.f_frsize,
-            usable_bytes: stats.f_bavail * stats.f_frsize,
-        })
-    }
-}
-
-impl Target<may::Delete> {
-    /// A partition whose records below `before` may be deleted on request.
-    pub fn for_deletion(
-        topic: Permitted<may::Delete>,
-        number: i32,
-        before: Option<Offset>,
-    ) -> Result<Self, Refusal> {
-        let target = Self::new(topic, number, -1)?;
-        if topic.settings.compact && !topic.settings.delete {
-            let cause = "add `delete` to the topic's cleanup.policy first";
-            return Err(Refusal::new(ErrorCode::PolicyViolation, cause));
-        }
-        if before.is_some_and(|offset| offset.0 < 0) {
-            return Err(Refusal::new(
-                ErrorCode::OffsetOutOfRange,
-                "the offset is negative",
-            ));
-        }
-        Ok(target)
-    }
 }
 
 fn permit_creation(access: &Access, name: &str) -> Result<(), Refusal> {
@@ -339,84 +197,9 @@ fn permit_command(access: &Access, command: &Command) -> Result<(), Refusal> {
     }
 }
 
-/// New partitions get as many replicas as the first has.
-fn plan_growth(growth: Growth, catalog: &Catalog, placer: &mut Placer) -> Result<Command, Refusal> {
-    let Growth {
-        name,
-        total,
-        placement,
-    } = growth;
-    let groups = &catalog.require(&name)?.partitions;
-    let (added, first) = (
-        catalog.check_growth(groups.len(), total)?,
-        catalog.placement(groups[0])?,
-    );
-    let factor = first.wanted.voters.len();
-    let layout = match placement {
-        Some(partitions) => pinned(factor, partitions)?,
-        None => Layout {
-            policy: if first.policy == Policy::Pinned {
-                Policy::Counted
-            } else {
-                first.policy
-            },
-            partitions: placer.lay_out(groups, added, factor)?,
-        },
-    };
-    Ok(Command::AddPartitions {
-        topic: TopicKey::Name(name),
-        total,
-        layout,
-    })
-}
-
-fn pinned(factor: usize, partitions: Vec<Vec<i32>>) -> Result<Layout, Refusal> {
-    match partitions.iter().all(|it| it.len() == factor) {
-        true => Ok(Layout {
-            policy: Policy::Pinned,
-            partitions,
-        }),
-        false => Err(misplaced(format!(
-            "give every partition {factor} replicas, like the first"
-        ))),
-    }
-}
-
 fn topic_of(outcome: Outcome) -> Arc<Topic> {
     match outcome {
         Outcome::Topic(topic) | Outcome::Deleted(topic) => topic,
         other => unreachable!("a command on a topic gave {other:?}"),
-    }
-}
-
-fn check_new_name(name: &str) -> Result<(), Refusal> {
-    if RESERVED_NAMES.contains(&name) {
-        let cause = "this is the name of one of Kafka's internal topics";
-        return Err(Refusal::new(ErrorCode::InvalidRequest, cause));
-    }
-    check_topic_name(name)
-}
-
-fn misplaced(cause: String) -> Refusal {
-    Refusal::new(ErrorCode::InvalidReplicaAssignment, cause)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn results_keep_their_places_among_refusals(refused: Vec<bool>) {
-            let ask = |(index, &refused): (usize, &bool)| match refused {
-                true => Err(misplaced(index.to_string())),
-                false => Ok(index),
-            };
-            let asks: Vec<_> = refused.iter().enumerate().map(ask).collect();
-            let echo = async |asks: Vec<_>| asks.into_iter().map(Ok).collect();
-            prop_assert_eq!(futures::executor::block_on(on_accepted(asks.clone(), echo)), asks);
-        }
     }
 }
