@@ -52,7 +52,7 @@ pub use markers::ForcedAbort;
 pub use memory::Memory;
 pub use mirroring::{CopyPartition, Stretch};
 pub use moves::Reassignment;
-pub use produce::{Acks, Appended, Produce};
+pub use produce::{Acks, Appended};
 pub use schemas::{SchemaAccess, SchemaCache};
 pub use throttle::{Ledger, Throttle};
 pub use topic_plans::{Growth, NewTopic};

@@ -33,8 +33,8 @@ pub use mirroring::{MirrorChange, Mirroring, Origin};
 pub use placement::{Layout, Placement, Policy};
 pub use placer::Placer;
 pub use roster::{
-    COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, Member, OWN_LOGS, Registration,
-    Roster, SCHEMA_GROUP, TRANSACTION_COORDINATORS,
+    COORDINATORS, Change, FOUNDING_INCARNATION, METADATA_GROUP, OWN_LOGS, Registration, Roster,
+    SCHEMA_GROUP, TRANSACTION_COORDINATORS,
 };
 pub use setting_table::{SETTINGS, Setting, Support, ValueType};
 pub use settings::{Edit, TopicSettings};

@@ -34,10 +34,7 @@ pub use classic::{
     ClassicDescription, ClassicProfile, Join, JoinRefused, Joined, MemberView, Protocol, Sync,
     Synced,
 };
-pub use consumer::{
-    ConsumerDescription, ConsumerHeartbeat, ConsumerMemberView, ConsumerReply, Subscription,
-    compile_pattern,
-};
+pub use consumer::{ConsumerDescription, ConsumerHeartbeat, ConsumerReply, compile_pattern};
 pub use coordinator::Coordinator;
 pub use group::{Progress, Summary};
 pub use offsets::{Commit, Committed};

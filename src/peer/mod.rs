@@ -28,9 +28,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use handle::{Event, Events, Peers, Replier};
+pub use handle::{Event, Events, Peers};
 pub use listener::{Listener, SetupError};
-pub use station::{Traffic, attach};
+pub use station::attach;
 
 /// What brokers say to each other, apart from Raft's messages.
 pub trait Protocol: 'static {

@@ -19,7 +19,7 @@ use super::handshake::{self, Card, MAGIC, Purpose, VERSION, Verdict};
 use super::lane::Lane;
 use super::secret::Secret;
 use super::session::Message;
-use super::station::shard_pairs;
+use super::station::{Traffic, shard_pairs};
 use super::*;
 use crate::replication::Frame;
 use crate::runtime::{Budget, Condition, Env, Mailbox, mailbox, spawn_shard};

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use coordinator::{Coordinator, Effects};
-pub use entry::{Phase, Status};
+pub use coordinator::Coordinator;
+pub use entry::Status;
 pub use store::Store;
 
 use crate::error::ErrorCode;
@@ -75,7 +75,7 @@ pub struct Delivery {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
     Refused(ErrorCode),
-    /// Ask again once [`Effects::settled`] has named the id.
+    /// Ask again once [`coordinator::Effects::settled`] has named the id.
     AwaitsMarkers,
     /// Ask again after [`Coordinator::supply`].
     NeedsProducerId,

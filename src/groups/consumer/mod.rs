@@ -24,7 +24,7 @@ use uuid::Uuid;
 
 pub use heartbeat::{ConsumerHeartbeat, ConsumerReply};
 pub use target::compile_pattern;
-pub use views::{ConsumerDescription, ConsumerMemberView};
+pub use views::ConsumerDescription;
 
 use super::group::Change;
 use super::roster::Instance;
