@@ -191,7 +191,7 @@ pub fn seal(batch: &mut [u8]) {
 }
 
 fn crc(batch: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(&batch[at::ATTRIBUTES..]).to_be_bytes()
+    crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..]).to_be_bytes()
 }
 
 #[inline]

@@ -29,7 +29,7 @@ pub fn mirrored_header(header: Header, batch: &[u8]) -> Option<[u8; HEADER_BYTES
     let (mut copy, old_id) = (*batch.first_chunk()?, header.producer_id());
     if old_id >= 0 {
         let new_id = old_id.checked_add(PRODUCER_ID_STEP)?;
-        let [old, new] = [old_id, new_id].map(|id| crc32c::crc32c(&id.to_be_bytes()));
+        let [old, new] = [old_id, new_id].map(|id| crc_fast::crc32_iscsi(&id.to_be_bytes()));
         let crc = header.crc() ^ after_zeros(old ^ new, header.size() - at::PRODUCER_EPOCH);
         set(&mut copy, at::PRODUCER_ID, new_id.to_be_bytes());
         set(&mut copy, at::CRC, crc.to_be_bytes());
@@ -105,7 +105,7 @@ fn check_batch(header: Header, batch: &[u8]) -> Result<(), Refusal> {
 }
 
 /// What a difference between two CRCs becomes when `byte_count` more bytes follow.
-/// The `crc32c` crate's own way to this builds matrices, and takes longer than a batch's CRC.
+/// The crate's own way to this builds matrices, and takes longer than a batch's CRC.
 fn after_zeros(difference: u32, byte_count: usize) -> u32 {
     /// x to the power of 8, 16, 32 and so on.
     const POWERS: [u32; 32] = {
