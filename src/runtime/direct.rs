@@ -1,5 +1,6 @@
-//! The real disk: files opened with `O_DIRECT | O_DSYNC`, driven through the shard's ring.
+//! The real disk: direct I/O in which every write is synced, driven through the shard's ring.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::future::ready;
 use std::io::{self, ErrorKind};
@@ -7,6 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::channel::oneshot;
@@ -14,6 +16,7 @@ use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
 use super::ring::Ring;
+use super::syncing::Syncing;
 use super::{AlignedBuf, Disk, DiskFile, DiskSpace, Opening, Pending, from_any_shard};
 
 const CURRENT_DIR: Fd = Fd(libc::AT_FDCWD);
@@ -53,6 +56,7 @@ impl DirectDisk {
         Ok(DirectFile {
             ring: self.ring.clone(),
             fd,
+            syncing: Cell::default(),
         })
     }
 
@@ -76,7 +80,7 @@ impl Disk for DirectDisk {
             }
             (Opening::Fresh, false) => libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC,
         };
-        let flags = access | libc::O_DIRECT | libc::O_DSYNC;
+        let flags = access | libc::O_DIRECT;
         Box::pin(async move { Ok(Rc::new(self.open_with(path, flags).await?) as Rc<dyn DiskFile>) })
     }
 
@@ -130,11 +134,29 @@ impl Disk for DirectDisk {
 struct DirectFile {
     ring: Rc<Ring>,
     fd: Rc<OwnedFd>,
+    syncing: Cell<Syncing>,
 }
 
 impl DirectFile {
     fn raw(&self) -> Fd {
         Fd(self.fd.as_raw_fd())
+    }
+
+    async fn write_with(&self, position: u64, bytes: Bytes, flags: i32) -> io::Result<()> {
+        let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
+        let entry = opcode::Write::new(self.raw(), bytes.as_ptr(), length);
+        let entry = entry.offset(position).rw_flags(flags).build();
+        // SAFETY: `Bytes` is immutable, and its memory does not move with it.
+        let write = unsafe { self.ring.start(entry, (self.fd.clone(), bytes)) };
+        // The kernel holds disk requests back until a whole submission is done, and the
+        // rest of this turn's is socket work. The disk should be busy meanwhile.
+        self.ring.submit();
+        match write.await.0? {
+            written if written == length as usize => Ok(()),
+            written => Err(io::Error::other(format!(
+                "wrote {written} of {length} bytes"
+            ))),
+        }
     }
 
     /// Runs an operation that refers to no memory.
@@ -149,20 +171,21 @@ impl DirectFile {
 
 impl DiskFile for DirectFile {
     fn write(&self, position: u64, bytes: Bytes) -> Pending<'_, ()> {
+        Box::pin(self.write_with(position, bytes, libc::RWF_DSYNC))
+    }
+
+    fn overwrite(&self, position: u64, bytes: Bytes) -> Pending<'_, ()> {
         Box::pin(async move {
-            let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
-            let entry = opcode::Write::new(self.raw(), bytes.as_ptr(), length).offset(position);
-            // SAFETY: `Bytes` is immutable, and its memory does not move with it.
-            let write = unsafe { self.ring.start(entry.build(), (self.fd.clone(), bytes)) };
-            // The kernel holds disk requests back until a whole submission is done, and the
-            // rest of this turn's is socket work. The disk should be busy meanwhile.
-            self.ring.submit();
-            match write.await.0? {
-                written if written == length as usize => Ok(()),
-                written => Err(io::Error::other(format!(
-                    "wrote {written} of {length} bytes"
-                ))),
+            let (_committing, began, length) =
+                (self.ring.commits.clone(), Instant::now(), bytes.len());
+            if self.syncing.get().is_apart(began) {
+                self.write_with(position, bytes, 0).await?;
+                return self.sync().await;
             }
+            self.write_with(position, bytes, libc::RWF_DSYNC).await?;
+            self.syncing
+                .update(|it| it.after(length, began, Instant::now()));
+            Ok(())
         })
     }
 

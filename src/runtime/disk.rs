@@ -43,6 +43,10 @@ pub trait Disk {
 pub trait DiskFile {
     /// The bytes are durable on success. On failure the range holds anything.
     fn write(&self, position: u64, bytes: Bytes) -> Pending<'_, ()>;
+    /// Like `write`, for blocks that have been written before, when every microsecond is waited for.
+    fn overwrite(&self, position: u64, bytes: Bytes) -> Pending<'_, ()> {
+        self.write(position, bytes)
+    }
     /// Short at the end of the file. Reads give way to writes.
     fn read(&self, position: u64, length: usize) -> Pending<'_, AlignedBuf>;
     /// Reserves space, so that writing the range cannot find the disk full.

@@ -13,9 +13,12 @@ mod disk;
 mod load;
 mod mailbox;
 mod polling;
+mod prefetch;
 mod ring;
 mod shard;
+mod slice;
 mod socket;
+mod syncing;
 mod tls;
 
 use std::rc::Rc;
@@ -29,7 +32,9 @@ pub use clock::Clock;
 pub use condition::Condition;
 pub use disk::{Disk, DiskFile, DiskSpace, Opening, Pending};
 pub use mailbox::{Inbox, Mailbox, Signal, from_any_shard, mailbox};
+pub use prefetch::prefetch;
 pub use shard::{Shard, check_io_uring, spawn_shard};
+pub use slice::give_way_to_kernel_workers;
 pub use socket::{Socket, ZeroCopy, skip_sent};
 pub use tls::{TLS_SESSION_BYTES, Tls};
 

@@ -9,35 +9,51 @@ const POLL_MAX: Duration = Duration::from_micros(200);
 const CONFIDENCE_TO_POLL: u32 = 8;
 /// A yield this long gave another program a whole time slice, which a sleeper would have cut short.
 const SHARED_CORE_YIELD: Duration = Duration::from_millis(1);
+const RIVAL_INTERVAL: Duration = Duration::from_millis(20);
 /// Polling then rests for this many times the delay, so such delays stay rare.
 const REST_FACTOR: u32 = 200;
 const REST_MAX: Duration = Duration::from_secs(2);
 
+/// What an idle shard is waiting for. A disk may be quick where clients are slow.
+#[derive(Clone, Copy, Default)]
+pub enum Awaited {
+    #[default]
+    Clients,
+    Disk,
+}
+
 #[derive(Default)]
 pub struct Polling {
     idle_since: Duration,
-    /// Rises with each short pause, and halves with each long one.
-    confidence: u32,
+    awaited: Awaited,
+    /// For each kind of pause: rises with a short one, and halves with a long one.
+    confidence: [u32; 2],
+    last_long_yield: Option<Duration>,
     rests_until: Duration,
 }
 
 impl Polling {
-    pub fn worked(&mut self, from: Duration, until: Duration) {
-        self.confidence = match from.saturating_sub(self.idle_since) < POLL_MAX {
-            true => (self.confidence + 1).min(2 * CONFIDENCE_TO_POLL),
-            false => self.confidence / 2,
+    pub fn worked(&mut self, from: Duration, until: Duration, next: Awaited) {
+        let confidence = &mut self.confidence[self.awaited as usize];
+        *confidence = match from.saturating_sub(self.idle_since) < POLL_MAX {
+            true => (*confidence + 1).min(2 * CONFIDENCE_TO_POLL),
+            false => *confidence / 2,
         };
-        self.idle_since = until;
+        (self.idle_since, self.awaited) = (until, next);
     }
 
+    /// One long yield may have gone to a passing job of the kernel's. A rival takes the next too.
     pub fn yielded(&mut self, from: Duration, until: Duration) {
-        if until - from >= SHARED_CORE_YIELD {
+        if until - from >= SHARED_CORE_YIELD
+            && let Some(last) = self.last_long_yield.replace(until)
+            && from < last.max(self.rests_until) + RIVAL_INTERVAL
+        {
             self.rests_until = until + ((until - from) * REST_FACTOR).min(REST_MAX);
         }
     }
 
     pub fn goes_on(&self, now: Duration) -> bool {
-        self.confidence >= CONFIDENCE_TO_POLL
+        self.confidence[self.awaited as usize] >= CONFIDENCE_TO_POLL
             && (self.rests_until..self.idle_since + POLL_MAX).contains(&now)
     }
 }
@@ -50,7 +66,7 @@ mod tests {
         let (mut polling, mut now) = (Polling::default(), Duration::ZERO);
         for _ in 0..20 {
             now += Duration::from_micros(pause_us);
-            polling.worked(now, now);
+            polling.worked(now, now, Awaited::Clients);
         }
         (polling, now)
     }
@@ -73,11 +89,26 @@ mod tests {
     }
 
     #[test]
+    fn a_quick_disk_is_polled_for_between_slow_clients() {
+        let (mut polling, mut now) = (Polling::default(), Duration::ZERO);
+        for round in 0..20 {
+            now += Duration::from_millis(1);
+            polling.worked(now, now, Awaited::Disk);
+            assert_eq!(polling.goes_on(now), round >= CONFIDENCE_TO_POLL);
+            now += Duration::from_micros(80);
+            polling.worked(now, now, Awaited::Clients);
+            assert!(!polling.goes_on(now));
+        }
+    }
+
+    #[test]
     fn a_shard_that_shares_its_core_sleeps_instead() {
-        let (mut polling, now) = after_pauses(50);
-        let resumed = now + Duration::from_millis(3);
-        polling.yielded(now, resumed);
-        polling.worked(resumed, resumed);
-        assert!(!polling.goes_on(resumed));
+        let (mut polling, mut now) = after_pauses(50);
+        for polls in [true, false] {
+            let yielded_at = std::mem::replace(&mut now, polling.idle_since + SHARED_CORE_YIELD);
+            polling.yielded(yielded_at, now);
+            polling.idle_since = now;
+            assert_eq!(polling.goes_on(now), polls);
+        }
     }
 }

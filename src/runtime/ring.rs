@@ -7,6 +7,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{EnterFlags, IoUring, cqueue, squeue};
@@ -20,6 +21,8 @@ const UNTRACKED: u64 = u64::MAX;
 pub struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
+    /// A commit holds a clone while it is at the disk.
+    pub commits: Rc<()>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,12 @@ impl Ring {
         Ok(Self {
             uring: RefCell::new(uring),
             slots: RefCell::default(),
+            commits: Rc::default(),
         })
+    }
+
+    pub fn is_committing(&self) -> bool {
+        Rc::strong_count(&self.commits) > 1
     }
 
     pub fn register<T>(&self, call: impl FnOnce(io_uring::Submitter) -> T) -> T {

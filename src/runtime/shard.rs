@@ -18,9 +18,9 @@ use io_uring::types::{Fd, Timespec};
 
 use super::direct::DirectDisk;
 use super::load::Load;
-use super::polling::Polling;
+use super::polling::{Awaited, Polling};
 use super::ring::Ring;
-use super::{Clock, Env, Inbox, Socket, ZeroCopy};
+use super::{Clock, Env, Inbox, Socket, ZeroCopy, give_way_to_kernel_workers};
 
 /// Tasks that keep waking each other get this many rounds before I/O has its turn.
 const ROUNDS_PER_TURN: usize = 16;
@@ -77,6 +77,7 @@ pub fn spawn_shard<F: Future<Output = ()> + 'static>(
     let (report, started) = std::sync::mpsc::channel();
     let thread = std::thread::Builder::new().name(name);
     thread.spawn(move || {
+        give_way_to_kernel_workers();
         // glommio's own rings stay idle: they get no buffers, and nothing for a timer to do.
         let executor = LocalExecutorBuilder::new(Placement::Fixed(core))
             .io_memory(0)
@@ -159,8 +160,12 @@ impl EventLoop {
             let idle = self.run_tasks().await;
             let has_worked = self.polls.get() != before;
             if has_worked {
-                self.polling
-                    .worked(self.clock.now(), self.started.elapsed());
+                let next = match self.ring.is_committing() {
+                    true => Awaited::Disk,
+                    false => Awaited::Clients,
+                };
+                let (from, until) = (self.clock.now(), self.started.elapsed());
+                self.polling.worked(from, until, next);
             }
             if !self.turn(idle) && !has_worked {
                 load.note_empty_turn(self.clock.now() - began);

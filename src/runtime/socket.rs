@@ -17,6 +17,8 @@ use super::ring::Ring;
 const ZERO_COPY_BYTES_MIN: usize = 64 << 10;
 /// Pinned pages count against the memlock limit, which is often 8 MiB for the whole process.
 const ZERO_COPY_BYTES_MAX: usize = 1 << 20;
+/// The shard does the copying, and its other work waits meanwhile.
+const COPIED_BYTES_MAX: usize = 256 << 10;
 const SLICES_MAX: usize = libc::UIO_MAXIOV as usize;
 
 // From linux/io_uring.h.
@@ -130,14 +132,15 @@ impl Socket {
             }
         }
         if let [only] = slices {
-            let entry = opcode::Send::new(self.raw(), only.as_ptr(), only.len() as u32);
+            let length = only.len().min(COPIED_BYTES_MAX) as u32;
+            let entry = opcode::Send::new(self.raw(), only.as_ptr(), length);
             let entry = entry.flags(libc::MSG_NOSIGNAL).build();
             // SAFETY: `Bytes` is immutable, and its memory does not move with it.
             return unsafe { self.ring.start(entry, (self.fd.clone(), only.clone())) }
                 .await
                 .0;
         }
-        let message = Message::new(slices, usize::MAX);
+        let message = Message::new(slices, COPIED_BYTES_MAX);
         let entry =
             opcode::SendMsg::new(self.raw(), &message.header).flags(libc::MSG_NOSIGNAL as u32);
         // SAFETY: the message is on the heap, and owns its vectors and their bytes.

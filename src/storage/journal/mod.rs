@@ -189,7 +189,7 @@ impl Journal {
             let file = self.files.make_room(&mut end, length).await?;
             let bytes = commit.finish(self.secret, end);
             file.file
-                .write(end.position, bytes)
+                .overwrite(end.position, bytes)
                 .await
                 .trying_to("write", &file.path)?;
             self.commit_time.observe_time(began, self.env.clock.now());
