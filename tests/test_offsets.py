@@ -7,6 +7,7 @@ import pytest
 from support.batches import Record, batch, now_ms, split
 from support.calls import EARLIEST, LATEST, MAX_TIMESTAMP, MIB, Client, unique_name
 from support.errors import Error
+from support.web import Metrics
 from support.wire import kafka_versions
 
 START = now_ms() - 3_600_000
@@ -64,6 +65,20 @@ def test_times_are_found_across_segments_after_a_restart(own_broker):
         for wanted in range(-300, 6400, 97):
             first = next((offset for offset, delta in enumerate(deltas) if delta >= wanted), -1)
             assert client.list_offset(topic, START + wanted).offset == first, wanted
+
+
+@pytest.mark.leat_only("it counts the bytes that Leat reads")
+def test_a_time_in_a_cold_log_costs_one_small_read(own_broker):
+    with Client(own_broker) as client:
+        topic = client.create_topic()
+        for delta in range(400):
+            client.append(topic, stamped(delta, value=bytes(15_000)))
+    own_broker.stop()
+    own_broker.start()
+    with Client(own_broker) as client:
+        client.await_partitions(topic, 1)
+        assert client.list_offset(topic, START + 101).offset == 101
+    assert 15_000 < Metrics(own_broker)("leat_cold_read_bytes_total") <= 96 << 10
 
 
 @pytest.mark.leat_only("Kafka can answer with a record that it has deleted")

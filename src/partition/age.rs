@@ -43,7 +43,7 @@ impl AgeFinder {
         }
         let (mut from, mut was_cold) = (offsets.start, false);
         for _ in 0..=MARKERS_PASSED_MAX {
-            let mut cursor = Cursor::glance(from..offsets.end);
+            let mut cursor = Cursor::glance(from..offsets.end, 0);
             if !cursor.is_done() {
                 store.read_cached(log, &mut cursor);
             }

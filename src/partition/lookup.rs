@@ -112,7 +112,7 @@ impl Partition {
             if candidate >= offsets.end {
                 return Ok(());
             }
-            let mut cursor = Cursor::new(candidate..offsets.end, store.limits.run_bytes, true);
+            let mut cursor = Cursor::glance(candidate..offsets.end, 2 * store.limits.run_bytes);
             store.read(log, &mut cursor).await?;
             let batches = cursor
                 .batches

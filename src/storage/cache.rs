@@ -1,4 +1,4 @@
-//! Runs of batches kept in memory, in the very buffers that the disk wrote or read.
+//! Runs of batches kept in memory, in the very buffers that the disk wrote or read, and index pages.
 //!
 //! A shard has two pools, so that cold reads cannot evict the tail. Each drops its oldest buffer
 //! first. A buffer counts against its pool until the last reply that uses it has been sent.
@@ -17,8 +17,8 @@ use super::run::Run;
 use crate::record::Offset;
 use crate::runtime::{Charge, Meter};
 
-/// The bookkeeping for a cached run.
-const RUN_OVERHEAD_BYTES: usize = 256;
+/// The bookkeeping for a cached run or page.
+const OVERHEAD_BYTES: usize = 256;
 
 /// A segment, and a position in it.
 type PageKey = (u32, u64);
@@ -30,8 +30,7 @@ pub const TAIL_BYTES_AT_FIRST: usize = 128 << 20;
 pub struct LogCache {
     /// By end offset.
     runs: BTreeMap<Offset, Run>,
-    /// The index page read last.
-    pub page: Option<(PageKey, Rc<[Point]>)>,
+    pub pages: BTreeMap<PageKey, Rc<[Point]>>,
     /// Offsets from which a cold read is under way.
     pub loading: Vec<Offset>,
     /// Rises when segments are cut or removed, which outdates the reads under way.
@@ -53,7 +52,6 @@ impl LogCache {
         self.get(offset).is_none() && !self.loading.contains(&offset)
     }
 
-    /// Forgets the runs that start below `end`, and spares the tail.
     /// Notes that a reader has had to go to the disk for `offset`.
     pub fn note_miss(&mut self, offset: Offset) {
         self.reads_without_ahead = match self.ahead_from.take_if(|from| *from == offset) {
@@ -67,6 +65,7 @@ impl LogCache {
         self.reads_without_ahead == 0
     }
 
+    /// Forgets the runs that start below `end`, and spares the tail.
     pub fn invalidate_below(&mut self, end: Offset) {
         while let Some(run) = self.runs.first_entry().filter(|it| it.get().start < end) {
             run.remove();
@@ -76,7 +75,7 @@ impl LogCache {
 
     pub fn invalidate(&mut self) {
         self.runs.clear();
-        self.page = None;
+        self.pages.clear();
         self.generation += 1;
     }
 }
@@ -89,9 +88,15 @@ pub struct Pool {
 
 struct Cached {
     log: Weak<Log>,
-    /// The keys of the runs that share the buffer.
-    ends: Range<Offset>,
+    keys: Keys,
+    /// What no buffer's own charge covers.
     _overhead: Charge,
+}
+
+enum Keys {
+    /// Of the runs that share a buffer.
+    Runs(Range<Offset>),
+    Page(PageKey),
 }
 
 impl Pool {
@@ -108,16 +113,30 @@ impl Pool {
         let (Some(first), Some(last)) = (runs.first(), runs.last()) else {
             return;
         };
-        let mut cache = log.cache.borrow_mut();
-        cache
-            .runs
-            .extend(runs.iter().map(|run| (run.end, run.clone())));
+        let keyed = runs.iter().map(|run| (run.end, run.clone()));
+        log.cache.borrow_mut().runs.extend(keyed);
+        self.enlist(
+            log,
+            Keys::Runs(first.end..last.end + 1),
+            runs.len() * OVERHEAD_BYTES,
+        );
+    }
+
+    pub fn insert_page(&self, log: &Rc<Log>, key: PageKey, points: &Rc<[Point]>) {
+        log.cache.borrow_mut().pages.insert(key, points.clone());
+        self.enlist(
+            log,
+            Keys::Page(key),
+            size_of_val(&**points) + OVERHEAD_BYTES,
+        );
+    }
+
+    fn enlist(&self, log: &Rc<Log>, keys: Keys, overhead_bytes: usize) {
         self.buffers.borrow_mut().push_back(Cached {
             log: Rc::downgrade(log),
-            ends: first.end..last.end + 1,
-            _overhead: self.meter.charge(runs.len() * RUN_OVERHEAD_BYTES),
+            keys,
+            _overhead: self.meter.charge(overhead_bytes),
         });
-        drop(cache);
         self.make_room(0);
     }
 
@@ -141,11 +160,11 @@ impl Pool {
             let Some(log) = oldest.log.upgrade() else {
                 continue;
             };
-            log.cache
-                .borrow_mut()
-                .runs
-                .extract_if(oldest.ends, |_, _| true)
-                .for_each(drop);
+            let mut cache = log.cache.borrow_mut();
+            match oldest.keys {
+                Keys::Runs(ends) => cache.runs.extract_if(ends, |_, _| true).for_each(drop),
+                Keys::Page(key) => drop(cache.pages.remove(&key)),
+            }
         }
         true
     }

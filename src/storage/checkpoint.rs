@@ -26,7 +26,6 @@ const CHECKPOINT_AGE: Duration = Duration::from_secs(60);
 /// Enough small writes at once to keep a disk busy.
 const LOGS_IN_FLIGHT: usize = 32;
 const LOGS_PER_TURN: usize = 64;
-const GENTLE_BYTES_IN_FLIGHT: usize = 256 << 10;
 const CHUNK_BYTES_WANTED: u64 = 256 << 10;
 const BACKLOG_BYTES_MIN: u64 = 32 << 20;
 
@@ -158,6 +157,10 @@ impl Store {
             .min(self.limits.journal_bytes / 2)
     }
 
+    pub(super) fn checkpoint_is_overdue(&self) -> bool {
+        self.journal.backlog_bytes() >= self.backlog_bytes_due() * 3 / 2
+    }
+
     pub async fn checkpoint(self: &Rc<Self>) -> Result<()> {
         let _running = self.checkpoints.running.acquire(1).await;
         let (replay_from, backlog_bytes) = (self.journal.end(), self.journal.backlog_bytes());
@@ -166,24 +169,11 @@ impl Store {
             ..self.checkpoints.preamble.clone()
         });
         let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
-        let pace = Budget::new(GENTLE_BYTES_IN_FLIGHT);
         let placed = stream::iter(logs.into_iter().enumerate()).map(async |(count, log)| {
             if count % LOGS_PER_TURN == 0 {
                 self.env.clock.next_turn().await;
             }
-            // Commits queue behind these writes, so they go gently unless the journal is gaining.
-            let gently = self.journal.backlog_bytes() < self.backlog_bytes_due() * 3 / 2;
-            let _pace = pace
-                .acquire(if gently {
-                    log.unplaced_bytes() as usize
-                } else {
-                    0
-                })
-                .await;
-            let lock = log.lock().await;
-            // What cannot be placed is saved with the state instead.
-            let _ = self.place_applied(&lock).await;
-            lock
+            self.place_gently(&log).await
         });
         let mut placed = placed.buffer_unordered(LOGS_IN_FLIGHT);
         while let Some(lock) = placed.next().await {

@@ -12,7 +12,7 @@ pub struct Limits {
     pub commit_bytes: usize,
     /// An append this large skips the journal.
     pub large_append_bytes: usize,
-    /// Batches are grouped into runs of about this size, and indexed about this often.
+    /// Batches are grouped into runs of up to this size, and indexed about this often.
     pub run_bytes: usize,
     /// The most that one write to a segment carries, short of one larger batch.
     pub chunk_bytes: usize,
@@ -49,7 +49,7 @@ impl Limits {
             journal_file_bytes: (journal_bytes / 16).next_multiple_of(BLOCK_BYTES as u64),
             commit_bytes: (journal_bytes as usize / 16).min(2 << 20),
             large_append_bytes: 128 << 10,
-            run_bytes: 128 << 10,
+            run_bytes: 64 << 10,
             chunk_bytes: (memory_bytes / 32).min(2 << 20),
             index_page_points: 128,
             read_bytes: (cold_cache_bytes / 32).min(1 << 20),

@@ -50,8 +50,13 @@ impl Span {
 }
 
 impl Store {
-    /// Reads and caches the runs around `offset`. Empty if the segments changed meanwhile.
-    pub(super) async fn load(&self, log: &Rc<Log>, offset: Offset) -> Result<Vec<Run>> {
+    /// Reads and caches about `bytes` of runs around `offset`. Empty if the segments changed meanwhile.
+    pub(super) async fn load(
+        &self,
+        log: &Rc<Log>,
+        offset: Offset,
+        bytes: usize,
+    ) -> Result<Vec<Run>> {
         let segment = {
             let state = log.state();
             let next = state.segments.get(
@@ -73,7 +78,9 @@ impl Store {
         };
         let (_loading, generation) = (Loading::new(log, offset), log.cache.borrow().generation);
         let runs = async {
-            let mut span = self.locate(log, &segment, Key::Offset(offset)).await?;
+            let mut span = self
+                .locate(log, &segment, Key::Offset(offset), bytes)
+                .await?;
             span.offsets.start = span.offsets.start.min(offset);
             let place = span.place(log);
             let runs = self.read_span(log, span).await?;
@@ -113,8 +120,14 @@ impl Store {
         outcome.map(Some)
     }
 
-    /// About one read's worth of runs, from the last index point before `key`.
-    pub(super) async fn locate(&self, log: &Log, segment: &Segment, key: Key) -> Result<Span> {
+    /// About `bytes` of runs, from the last index point before `key` to a later one.
+    pub(super) async fn locate(
+        &self,
+        log: &Rc<Log>,
+        segment: &Segment,
+        key: Key,
+        bytes: usize,
+    ) -> Result<Span> {
         let in_memory = segment.pages.is_empty()
             || segment
                 .points
@@ -132,9 +145,7 @@ impl Store {
             .split_first()
             .expect("a point");
         // Stopping a little short keeps batches just under the read size from being read in pairs.
-        let far_enough = |point: &&Point| {
-            point.position - first.position >= self.limits.read_bytes as u64 * 3 / 4
-        };
+        let far_enough = |point: &&Point| point.position - first.position >= bytes as u64 * 3 / 4;
         let end = later
             .iter()
             .find(far_enough)
@@ -183,18 +194,12 @@ impl Store {
 
     pub(super) async fn index_page(
         &self,
-        log: &Log,
+        log: &Rc<Log>,
         segment: u32,
         page: Page,
     ) -> Result<Rc<[Point]>> {
         let key = (segment, page.position);
-        if let Some((_, points)) = log
-            .cache
-            .borrow()
-            .page
-            .as_ref()
-            .filter(|cached| cached.0 == key)
-        {
+        if let Some(points) = log.cache.borrow().pages.get(&key) {
             return Ok(points.clone());
         }
         let place = Place {
@@ -221,7 +226,7 @@ impl Store {
                 self.rebuild_page(log, segment, page).await?.into()
             }
         };
-        log.cache.borrow_mut().page = Some((key, points.clone()));
+        self.cold_cache.insert_page(log, key, &points);
         Ok(points)
     }
 

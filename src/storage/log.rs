@@ -52,8 +52,8 @@ pub struct Log {
     pub(super) harm: Harm,
     /// How many drafts may still write to its directory.
     pub(super) drafts: Cell<u32>,
-    /// The ids of expired segments whose files wait to be reused.
-    pub(super) spares: RefCell<Vec<u32>>,
+    /// The batches journalled since placing last began.
+    pub(super) bytes_since_placing: Cell<usize>,
     owner: RefCell<Option<Weak<dyn Owner>>>,
     outcomes: RefCell<Option<Weak<dyn Outcomes>>>,
     /// Why the log is offline or gone.
@@ -77,7 +77,7 @@ impl Log {
             hold: RefCell::default(),
             harm: Harm::default(),
             drafts: Cell::new(0),
-            spares: RefCell::default(),
+            bytes_since_placing: Cell::new(0),
             owner: RefCell::default(),
             outcomes: RefCell::default(),
             locked_from: Cell::new(None),

@@ -41,6 +41,7 @@ mod space;
 mod state;
 mod store;
 mod sweep;
+mod write_behind;
 
 use std::fmt;
 

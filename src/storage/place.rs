@@ -10,11 +10,12 @@ use super::space::despite_shortage;
 use super::state::Change;
 use super::{Log, Rolling, Store, WriteLock};
 use crate::record::Offset;
-use crate::runtime::BLOCK_BYTES;
+use crate::runtime::{BLOCK_BYTES, prefetch};
 
 /// A file is allocated ahead by a quarter of its size, within these bounds.
 const ALLOCATE_AHEAD_BYTES_MIN: u64 = 64 << 10;
 const ALLOCATE_AHEAD_BYTES_MAX: u64 = 64 << 20;
+const BATCHES_PREFETCHED: usize = 4;
 
 impl Store {
     /// Places the batches up to `through_index`, and hands `journal` each change as it is made.
@@ -26,6 +27,7 @@ impl Store {
         mut journal: impl FnMut(&Change),
     ) -> Result<()> {
         let log = lock.log();
+        log.bytes_since_placing.set(0);
         loop {
             log.check_open()?;
             let Some(plan) = self.plan_chunk(log, through_index) else {
@@ -122,14 +124,15 @@ impl Store {
         let now_ms = self.env.clock.unix_ms();
         let mut builder =
             ChunkBuilder::new(log.group, &plan.segment, &self.limits, plan.bytes, now_ms);
-        for (_, entry) in log
-            .state()
-            .unplaced()
-            .take_while(|(index, _)| *index <= plan.through_index)
-        {
-            if let Some(batch) = entry.batch() {
-                builder.push(batch, |copy| entry.stamp(copy));
-            }
+        let state = log.state();
+        let entries = state.unplaced().take_while(|it| it.0 <= plan.through_index);
+        let batches = entries.filter_map(|(_, entry)| Some((entry, entry.batch()?)));
+        // Small batches lie scattered, and have long left the cache.
+        let mut ahead = batches.clone().map(|(_, batch)| &batch[..]);
+        ahead.by_ref().take(BATCHES_PREFETCHED).for_each(prefetch);
+        for (entry, batch) in batches {
+            ahead.next().into_iter().for_each(prefetch);
+            builder.push(batch, |copy| entry.stamp(copy));
         }
         builder.finish(&self.tail_cache.meter)
     }

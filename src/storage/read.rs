@@ -26,7 +26,8 @@ pub struct Cursor {
     /// Slices of whole batches, in the buffers where they lie.
     pub batches: Vec<Bytes>,
     full: bool,
-    reads_ahead: bool,
+    /// Its reader will not read on, so the disk is asked for no more than it needs.
+    is_glance: bool,
 }
 
 impl Cursor {
@@ -38,15 +39,15 @@ impl Cursor {
             at_least_one,
             batches: Vec::new(),
             full: false,
-            reads_ahead: true,
+            is_glance: false,
         }
     }
 
-    /// Takes one batch, for someone who will not read on.
-    pub fn glance(offsets: Range<Offset>) -> Self {
+    /// Takes one batch, and up to `max_bytes` if that needs no further read of the disk.
+    pub fn glance(offsets: Range<Offset>, max_bytes: usize) -> Self {
         Self {
-            reads_ahead: false,
-            ..Self::new(offsets, 0, true)
+            is_glance: true,
+            ..Self::new(offsets, max_bytes, true)
         }
     }
 
@@ -99,7 +100,7 @@ impl Store {
         }
         if !cursor.batches.is_empty() && cursor.offset < placed_end {
             drop((state, cache));
-            if cursor.reads_ahead {
+            if !cursor.is_glance {
                 self.read_ahead(log, cursor.offset, placed_end);
             }
             return;
@@ -128,7 +129,7 @@ impl Store {
         loop {
             log.check_open()?;
             self.read_cached(log, cursor);
-            if cursor.is_done() {
+            if cursor.is_done() || (cursor.is_glance && !cursor.at_least_one) {
                 return Ok(());
             }
             let offset = cursor.offset;
@@ -147,7 +148,11 @@ impl Store {
                 return Ok(());
             }
             log.cache.borrow_mut().note_miss(offset);
-            for run in self.load(log, offset).await? {
+            let bytes = match cursor.is_glance {
+                true => 0,
+                false => self.limits.read_bytes,
+            };
+            for run in self.load(log, offset, bytes).await? {
                 if !cursor.is_done() && run.end > cursor.offset {
                     cursor.take(&run);
                     cursor.offset = cursor.offset.max(if cursor.full {
@@ -187,10 +192,10 @@ impl Store {
             return Ok(found.map_or(state.end, |entry| entry.offset.max(from)));
         };
         let generation = log.cache.borrow().generation;
-        let span = self.locate(log, &segment, Key::Time(timestamp)).await;
-        Ok(self
-            .unless_outdated(log, &segment, generation, span)?
-            .map_or(from, |span| span.offsets.start.max(from)))
+        let span = self.locate(log, &segment, Key::Time(timestamp), 0).await;
+        let span = self.unless_outdated(log, &segment, generation, span)?;
+        // The index of a segment that was cut short goes on past its end.
+        Ok(span.map_or(from, |it| it.offsets.start.min(segment.end).max(from)))
     }
 
     /// Starts a read of the first gap in the cache within two reads' distance.
@@ -210,7 +215,7 @@ impl Store {
                 {
                     log.cache.borrow_mut().ahead_from = Some(offset);
                     // The read that needs these batches meets a failure again, and reports it.
-                    let _ = store.load(&log, offset).await;
+                    let _ = store.load(&log, offset, store.limits.read_bytes).await;
                 }
             });
         }

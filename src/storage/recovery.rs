@@ -14,6 +14,7 @@ use super::error::{Attempt, Result, StorageError};
 use super::files::Files;
 use super::journal::{self, FileRing, Found, Journal, Scanner, Touched};
 use super::state::{Change, LogState};
+use super::write_behind::GENTLE_BYTES_IN_FLIGHT;
 use super::{Cursor, DataDir, GroupId, Limits, Log, Store};
 use crate::runtime::{Budget, Env};
 
@@ -107,7 +108,9 @@ impl Store {
             cold_cache: Pool::new(limits.cold_cache_bytes),
             reads_in_flight: Budget::new(4 * limits.read_bytes),
             chunks_in_flight: Budget::new(8 * limits.chunk_bytes),
+            gentle_writes: Budget::new(GENTLE_BYTES_IN_FLIGHT),
             sweeper: Default::default(),
+            spares: Default::default(),
             scrubbed: Default::default(),
             counters: Default::default(),
             limits,

@@ -129,9 +129,9 @@ impl<'a> ChunkBuilder<'a> {
         batch_bytes: usize,
         now_ms: i64,
     ) -> Self {
-        let headers = (2 * batch_bytes / limits.run_bytes + 2) * RUN_HEADER_BYTES;
-        let may_page =
-            segment.points.len() + batch_bytes / limits.run_bytes + 1 >= limits.index_page_points;
+        let runs_max = 2 * batch_bytes / limits.run_bytes + 2;
+        let headers = runs_max * RUN_HEADER_BYTES;
+        let may_page = segment.points.len() + runs_max >= limits.index_page_points;
         Self {
             group,
             segment,
@@ -227,7 +227,8 @@ impl<'a> ChunkBuilder<'a> {
     /// The first run after a page always gets a point, so no read of batches spans a page.
     fn index_next_run(&mut self) {
         let last = self.chunk.points.last().or(self.segment.points.last());
-        if last.is_none_or(|last| self.position() - last.position >= self.limits.run_bytes as u64) {
+        let distance_min = self.limits.run_bytes as u64 / 2;
+        if last.is_none_or(|last| self.position() - last.position >= distance_min) {
             self.chunk.points.push(Point {
                 position: self.position(),
                 offset: self.chunk.end,

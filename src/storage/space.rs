@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::Result;
-use crate::runtime::{BLOCK_BYTES, Charge, Meter};
+use crate::runtime::{BLOCK_BYTES, Charge, Clock, Meter};
 
 /// How long a reading of the free space is trusted, since other programs use the disk too.
 const READING_LIFE: Duration = Duration::from_millis(50);
@@ -72,7 +72,7 @@ impl Store {
 
 /// Repeats `attempt` while it lacks space or descriptors. It must have written nothing then.
 pub(super) async fn despite_shortage<T, F: Future<Output = Result<T>>>(
-    clock: &crate::runtime::Clock,
+    clock: &Clock,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T> {
     let mut warned = false;

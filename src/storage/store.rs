@@ -4,12 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::cache::Pool;
 use super::checkpoint::Checkpoints;
 use super::entry::{Entry, Membership, Payload, ReplicaId, Vote};
 use super::error::{Result, StorageError};
 use super::files::Files;
 use super::journal::{Journal, Sequence};
+use super::reuse::Spares;
 use super::scrub::Scrubbed;
 use super::segment::Segment;
 use super::space::Space;
@@ -34,7 +37,10 @@ pub struct Store {
     /// Bytes of cold reads, and of chunks, that may be at the disk at once.
     pub(super) reads_in_flight: Rc<Budget>,
     pub(super) chunks_in_flight: Rc<Budget>,
+    /// Of the chunks, those that nobody waits for.
+    pub(super) gentle_writes: Rc<Budget>,
     pub(super) sweeper: Sweeper,
+    pub(super) spares: Spares,
     pub(super) scrubbed: Cell<Scrubbed>,
 }
 
@@ -117,7 +123,13 @@ impl Store {
         log: &Rc<Log>,
         append: Append<impl Iterator<Item = (u64, Payload)>>,
     ) -> Sequence {
-        self.record(log, append.into_change(log, Entry::detach))
+        let mut bytes = 0;
+        let change = append.into_change(log, |entry| {
+            entry.detach();
+            bytes += entry.batch().map_or(0, Bytes::len);
+        });
+        self.write_behind(log, bytes);
+        self.record(log, change)
     }
 
     /// Appends straight to the segments, after whatever was waiting to be placed.

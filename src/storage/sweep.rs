@@ -12,8 +12,8 @@ use super::{DataDir, GroupId, Log, Store};
 use crate::runtime::{Condition, Opening};
 
 /// A file shrinks by this much at a time, since freeing blocks can keep the device busy.
-const SHRINK_BYTES: u64 = 32 << 20;
-const SHRINK_PAUSE: Duration = Duration::from_millis(5);
+const SHRINK_BYTES: u64 = 8 << 20;
+const SHRINK_PAUSE: Duration = Duration::from_millis(1);
 
 /// Files are removed one at a time, by a task that lasts while there are any.
 #[derive(Default)]

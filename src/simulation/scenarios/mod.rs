@@ -8,6 +8,7 @@ mod fail_over;
 mod groups;
 mod lone;
 mod memory;
+mod placing;
 mod replication;
 mod reuse;
 mod transactions;

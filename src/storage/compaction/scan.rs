@@ -1,5 +1,7 @@
 //! Reading a whole segment in order, checked, and past the caches.
 
+use std::rc::Rc;
+
 use std::ops::Range;
 
 use futures::{Stream, StreamExt, stream};
@@ -19,7 +21,7 @@ impl Store {
     /// `is_wanted` holds for its offsets.
     pub(super) async fn scan<'a>(
         &'a self,
-        log: &'a Log,
+        log: &'a Rc<Log>,
         segment: &Segment,
         read_bytes: usize,
         is_wanted: impl Fn(Range<Offset>) -> bool,
@@ -37,7 +39,7 @@ impl Store {
         Ok(Box::pin(reads.buffered(READS_IN_FLIGHT).map(check)))
     }
 
-    async fn spans(&self, log: &Log, segment: &Segment, span_bytes: u64) -> Result<Vec<Span>> {
+    async fn spans(&self, log: &Rc<Log>, segment: &Segment, span_bytes: u64) -> Result<Vec<Span>> {
         let mut spans = Vec::<Span>::new();
         for page in segment.pages.iter().map(Some).chain([None]) {
             let (points, end) = match page {
