@@ -11,6 +11,7 @@ use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Bell;
 use crate::record::{self, Offset};
+use crate::replication::WARM_COUNT;
 
 /// A waiting request holds memory, so it gets an empty answer after this long at most.
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -137,7 +138,11 @@ impl Broker {
     ) -> Results {
         let (mut results, mut total_bytes) = (Vec::with_capacity(reads.len()), 0);
         let mut room = limits.max_bytes;
-        for (_, read) in reads {
+        for (index, (_, read)) in reads.iter().enumerate() {
+            if index.is_multiple_of(WARM_COUNT) {
+                let next = reads[index..].iter().take(WARM_COUNT);
+                self.warm(next.map(|(_, read)| read.target.group));
+            }
             let max_bytes = read.max_bytes.min(room);
             let (offset, is_first) = (read.offset, total_bytes == 0);
             let result = match (self.leader(read.target), read.isolation) {

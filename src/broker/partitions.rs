@@ -5,12 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::replicas::AnyReplica;
 use super::{Broker, Target};
 use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
+use crate::replication::{WARM_COUNT, warm};
+use crate::runtime::prefetch;
 use crate::storage::{GroupId, Log, Rolling, StorageError};
 
 pub(super) struct Owned {
@@ -38,6 +41,15 @@ impl Broker {
         let partition = self.partition(target.group)?;
         partition.check_epoch(target.leader_epoch)?;
         Ok(partition)
+    }
+
+    /// Loads the memory of the partitions that are about to be worked on.
+    pub(super) fn warm(&self, groups: impl Iterator<Item = GroupId>) {
+        let all = self.partitions.borrow();
+        let here = groups.filter_map(|group| all.get(&group)?.partition.as_deref().ok());
+        let partitions: SmallVec<[_; WARM_COUNT]> = here.collect();
+        partitions.iter().copied().for_each(prefetch);
+        warm(partitions.iter().map(|partition| &*partition.replica));
     }
 
     /// Opens a partition on its log. If that fails, it stays offline and says why.

@@ -104,6 +104,7 @@ impl Broker {
                 .sum(),
         );
         let has_space = || space.as_ref().map(drop).map_err(Refusal::clone);
+        self.warm(batches.iter().flatten().map(|checked| checked.group));
         let mut holders = Vec::new();
         let start = |checked: Result<Checked, Refusal>| {
             let checked = checked?;

@@ -3,6 +3,7 @@
 //! A session lives and dies with its connection. A consumer that reconnects is told that its
 //! session is gone and starts another, as it does when Kafka evicts one.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
@@ -16,8 +17,9 @@ use crate::runtime::{Budget, Lease};
 
 /// Bounds what a connection can make the broker remember. Wider fetches get no session.
 const SESSION_PARTITIONS_MAX: usize = 10_000;
-/// What a partition takes in a session, apart from the bytes of its topic's name.
+/// What a partition takes in a session, and a topic's name beyond its bytes.
 const POSITION_BYTES: usize = 152;
+const NAME_BYTES: usize = 96;
 
 #[derive(Debug, Default)]
 pub(super) struct FetchSession {
@@ -28,6 +30,8 @@ pub(super) struct FetchSession {
     read_committed: bool,
     pub partitions: IndexMap<(TopicRef, i32), Position>,
     pub vigil: Vigil,
+    /// One copy of each topic's name, which keeps no request's frame in memory.
+    names: HashSet<StrBytes>,
 }
 
 #[derive(Debug, Default)]
@@ -69,25 +73,38 @@ impl FetchSession {
         if session.partitions.is_empty() {
             session.partitions.reserve(request.partitions.len());
         }
-        for (mut key, wanted) in request.partitions {
-            if session.id != 0 && !session.partitions.contains_key(&key) {
-                key.0 = detached(key.0);
-            }
-            let entry = session.partitions.entry(key);
-            session.vigil.stir(entry.index());
-            entry.or_default().wanted = wanted;
+        for (key, wanted) in request.partitions {
+            let known = session.partitions.get_index_of(&key);
+            let index = known.unwrap_or_else(|| session.add(key));
+            session.vigil.stir(index);
+            session.partitions[index].wanted = wanted;
         }
-        if request.session_epoch > 0 {
+        if request.session_epoch > 0 && !request.forgotten.is_empty() {
             for key in &request.forgotten {
                 if let Some((index, ..)) = session.partitions.swap_remove_full(key) {
                     session.vigil.stir(index);
                 }
             }
+            let topics = session.partitions.keys();
+            session.names = topics
+                .filter_map(|(topic, _)| name_of(topic).cloned())
+                .collect();
         }
         if session.id != 0 && session.partitions.len() > SESSION_PARTITIONS_MAX {
             return Err(ErrorCode::FetchSessionIdNotFound);
         }
         Ok(session)
+    }
+
+    /// Gives the new partition's index.
+    fn add(&mut self, (mut topic, number): (TopicRef, i32)) -> usize {
+        if let (TopicRef::Name(name), true) = (&mut topic, self.id != 0) {
+            let copy = || StrBytes::from_string(name.to_string());
+            *name = self.names.get(&*name).cloned().unwrap_or_else(copy);
+            self.names.insert(name.clone());
+        }
+        let position = Position::default();
+        self.partitions.insert_full((topic, number), position).0
     }
 
     /// Like `resume`, and reserves the session's memory. Without that, a new session is declined
@@ -111,21 +128,16 @@ impl FetchSession {
     /// Reserves the memory to keep this session between fetches. Sessions only save traffic, so
     /// they leave half of the budget to others.
     fn reserve(&self, budget: &Rc<Budget>) -> Option<Lease> {
-        let name_bytes = |(topic, _): &(TopicRef, i32)| match topic {
-            TopicRef::Name(name) => name.len(),
-            TopicRef::Id(_) => 0,
-        };
-        let names_bytes: usize = self.partitions.keys().map(name_bytes).sum();
+        let names_bytes: usize = self.names.iter().map(|it| NAME_BYTES + it.len()).sum();
         let bytes = self.partitions.capacity() * POSITION_BYTES + names_bytes;
         (budget.used() + bytes <= budget.limit() / 2).then(|| budget.take(bytes))
     }
 }
 
-/// A copy that does not keep the request's frame in memory.
-fn detached(topic: TopicRef) -> TopicRef {
+fn name_of(topic: &TopicRef) -> Option<&StrBytes> {
     match topic {
-        TopicRef::Name(name) => TopicRef::Name(StrBytes::from_string(name.to_string())),
-        id => id,
+        TopicRef::Name(name) => Some(name),
+        TopicRef::Id(_) => None,
     }
 }
 

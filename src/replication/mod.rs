@@ -18,11 +18,13 @@ mod replica;
 mod saving;
 mod timing;
 mod transfer;
+mod warming;
 mod wire;
 
 pub use host::Host;
 pub use peers::Frame;
 pub use replica::{Priority, Replica, Standing, Ticket};
+pub use warming::{WARM_COUNT, warm};
 pub use wire::BadFrame;
 
 use crate::storage::{Entry, Log};

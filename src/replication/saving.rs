@@ -8,8 +8,8 @@ use raft::eraftpb::Entry;
 
 use super::member::Member;
 use super::raft_log::{self, EntryKind};
-use super::{AnyReplica, Host, Priority};
-use crate::runtime::{Condition, Lease};
+use super::{AnyReplica, Host, Priority, WARM_COUNT, warm};
+use crate::runtime::{Condition, Lease, prefetch};
 use crate::storage::{Append, EntryId, Payload, Vote};
 
 /// A replica has one save queued or in flight at a time.
@@ -25,8 +25,19 @@ impl SaveQueue {
         self.queued.notify();
     }
 
-    fn pop(&self) -> Option<Rc<AnyReplica>> {
-        self.replicas.borrow_mut().pop_front()
+    /// The next replica, after `taken` others in the same pass.
+    fn pop(&self, taken: usize) -> Option<Rc<AnyReplica>> {
+        let mut replicas = self.replicas.borrow_mut();
+        if taken.is_multiple_of(WARM_COUNT) {
+            let next = replicas.iter().take(WARM_COUNT).map(|it| &**it);
+            warm(next.clone());
+            for replica in next {
+                let member = replica.member.borrow();
+                let entries = member.raft.raft_log.unstable_entries();
+                entries.first().iter().for_each(|it| prefetch(&it.data[..]));
+            }
+        }
+        replicas.pop_front()
     }
 }
 
@@ -52,7 +63,7 @@ impl Host {
             // Looking as late as possible makes a save hold as much as possible.
             store.journal_idle().await;
             let mut commit = None;
-            while let Some(replica) = queue.pop() {
+            for replica in (0..).map_while(|taken| queue.pop(taken)) {
                 if replica.log.check_open().is_err() {
                     replica.wake_waiters();
                 } else if replica.priority == Priority::Normal && store.journal_is_full() {
@@ -76,8 +87,12 @@ impl Host {
             if let Some(commit) = commit {
                 store.durable(commit).await;
             }
-            for (replica, saving) in in_commit.drain(..) {
-                replica.drive(|member| member.saved(saving));
+            let mut saved = in_commit.drain(..);
+            while saved.len() > 0 {
+                warm(saved.as_slice().iter().take(WARM_COUNT).map(|it| &*it.0));
+                for (replica, saving) in saved.by_ref().take(WARM_COUNT) {
+                    replica.drive(|member| member.saved(saving));
+                }
             }
         }
     }
