@@ -96,6 +96,8 @@ struct SweepArgs {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    // Faulting memory back in would be charged to the broker as latency.
+    crate::runtime::keep_freed_memory();
     match args.command {
         None => measure(&args.run),
         Some(Command::Sweep(args)) => sweep(*args),

@@ -22,7 +22,7 @@ use crate::client::{
 };
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Sent between two turns of the runtime, each of which costs a system call.
+/// Sent by each producer between two turns of the runtime, each of which costs a system call.
 const BURST_BYTES: usize = 128 << 10;
 /// Records that fall due closer together than this are sent together.
 const TICK_NS: u64 = 25_000;
@@ -169,7 +169,9 @@ impl Producers {
         let all = workload.topics * workload.producers;
         let mut schedule = Schedule::new(start_ns, rate, self.senders.len(), all, worker.rank);
         let mut turns = self.senders.iter().cycle();
-        let (alarm, burst) = (Alarm::new()?, burst_records(workload));
+        let alarm = Alarm::new()?;
+        // A turn takes longer the more connections there are, and each has to catch up after it.
+        let burst = burst_records(workload) * self.senders.len() as u64;
         let overtime_ns = workload.duration.nanos() / OVERTIME_DIVISOR;
         // Set while catching up after a full buffer, when being late is the broker's doing.
         let mut held_back = false;

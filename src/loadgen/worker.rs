@@ -19,6 +19,7 @@ use super::producers::Producers;
 use super::topics::Topic;
 use super::workload::Workload;
 use crate::client::{Client, ClientOptions};
+use crate::runtime::give_way_to_kernel_workers;
 
 /// What the threads of a run have in common.
 pub struct Shared {
@@ -96,6 +97,8 @@ impl Worker {
         let run = || {
             let pinned = core_affinity::set_for_current(CoreId { id: core });
             ensure!(pinned, "cannot pin a thread to core {core}");
+            // The disk of a broker on this machine may interrupt this core.
+            give_way_to_kernel_workers();
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()?;

@@ -1,10 +1,14 @@
 //! Builds batches by writing each record straight into its wire form.
 
+use std::mem::MaybeUninit;
+
 use bytes::{Bytes, BytesMut};
 
 use super::header::{MAGIC, TRANSACTIONAL_FLAG, at, seal, set};
 use super::layout::{nullable_bytes, put_nullable, put_varint, varint_bytes};
 use super::{Compression, HEADER_BYTES, LeaderEpoch, NO_TIMESTAMP, Offset, RecordHeader, stamp};
+
+const CLEARED_BYTES: usize = 32 << 10;
 
 /// Who sent a batch and where it falls in their stream, so that a broker can spot a repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,8 +128,9 @@ impl BatchBuilder {
             return false;
         }
 
+        self.bytes.reserve(record_bytes);
+        self.clear_ahead(record_bytes);
         let out = &mut self.bytes;
-        out.reserve(record_bytes);
         put_varint(out, length as i64);
         out.push(0);
         put_varint(out, timestamp_delta);
@@ -141,6 +146,19 @@ impl BatchBuilder {
         self.base_timestamp = Some(base_timestamp);
         self.max_timestamp = self.max_timestamp.max(timestamp);
         true
+    }
+
+    /// A large batch's memory is not in the CPU's cache. Clearing a stretch brings it there without
+    /// reading it, which is far quicker than each record's missing in turn.
+    #[inline]
+    fn clear_ahead(&mut self, record_bytes: usize) {
+        if record_bytes < CLEARED_BYTES
+            && self.size() % CLEARED_BYTES + record_bytes > CLEARED_BYTES
+        {
+            let spare = self.bytes.spare_capacity_mut();
+            let length = spare.len().min(record_bytes + CLEARED_BYTES);
+            spare[..length].fill(MaybeUninit::new(0));
+        }
     }
 
     /// Completes the batch, at offset 0. Without compression, the records are not copied.
