@@ -41,5 +41,5 @@ QUICK = Plan(
     retention_seconds=8,
     bulk_gb=3,
     memory_mib=1024,
-    backlog_memory_mib=128,
+    backlog_memory_mib=512,
 )

@@ -169,8 +169,6 @@ def test_flags_override_a_workload_file(leat, tmp_path):
 )
 def test_the_comparisons_workloads_run(leat, file):
     small = ["--partitions", 2, "--producers", 2, "--rate", 50, "--duration", "200ms"]
-    if "backlog" in file.name:
-        small += ["--backlog", "100kB"]
     if "transactions" in file.name:
         small = ["--partitions", 2, "--producers", 2, "--total", "2kB"]
     assert bench(leat, "--workload", file, *small, "--warmup", "0s")["produce"]["records"] >= 10

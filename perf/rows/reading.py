@@ -1,13 +1,15 @@
 """The rows that read old data."""
 
 import contextlib
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ceilings import DISK_READ, LOOPBACK
 from contenders import TunedKafka
 from results import BANDWIDTH, KAFKA, LEAT, MACHINE, NATIVE, PRODUCE_P99, Figures, Result, Runs
-from rig import Rig
+from rig import Rig, Run
 from rows.latency import UNDISTURBED, steady_rate
 from rows.row import (
     Row,
@@ -24,6 +26,9 @@ from rows.row import (
 READERS = (LEAT, NATIVE, KAFKA)
 DRAINING, DRAIN_RATE = "Leat, draining", "backlog drained, MB/s"
 REPLAY = ("--producers", 0)
+DRAINERS = 4
+# Of a run's length, how much of the two loads may fail to overlap.
+APART_SHARE_MAX = 0.15
 
 
 @contextlib.contextmanager
@@ -92,19 +97,34 @@ READ = Row(
 def measure_backlog(rig: Rig) -> Runs:
     rate, memory_mib = ("--rate", steady_rate(rig)), rig.plan.backlog_memory_mib
 
+    def steady() -> Run:
+        return rig.bench(LEAT, "steady", *rate, on=leat, topic=live)
+
+    def drain() -> Run:
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # This thread and its children.
+        return rig.bench(LEAT, None, *REPLAY, "--consumers", DRAINERS, on=leat, topic=old)
+
     def draining() -> Figures:
-        run = rig.bench(LEAT, "backlog", *rate, "--backlog", f"{10 * memory_mib}MiB", on=leat)
-        drain = run.result["drain"]
+        with ThreadPoolExecutor(1) as thread:
+            started = thread.submit(drain)
+            produced, drained = steady(), started.result()
+        apart_ms = abs(produced.result["started_unix_ms"] - drained.result["started_unix_ms"])
+        if apart_ms > 1000 * rig.plan.seconds * APART_SHARE_MAX:
+            raise RuntimeError(f"the drain and the steady load began {apart_ms} ms apart")
         return {
-            DRAIN_RATE: drain["bytes_per_second"] / 1e6,
-            PRODUCE_P99: drain["produce"]["p99_ms"],
+            DRAIN_RATE: drained.flow()["bytes_per_second"] / 1e6,
+            PRODUCE_P99: by_latency(produced)[PRODUCE_P99],
             **resident_share(leat),
         }
 
     def undisturbed() -> Figures:
-        return {PRODUCE_P99: by_latency(rig.bench(LEAT, "steady", *rate, on=leat))[PRODUCE_P99]}
+        return {PRODUCE_P99: by_latency(steady())[PRODUCE_P99]}
 
+    old, live = "old", "live"
     with rig.own_leat(memory_mib) as leat:
+        for topic, total in ((old, 10 * memory_mib), (live, memory_mib)):
+            fill = ("--total", f"{total}MiB", "--subscriptions", 0)
+            rig.bench(LEAT, "keyed", *fill, on=leat, topic=topic, to_disk=True)
         runs = rig.alternate({DRAINING: draining, UNDISTURBED: undisturbed})
     return runs | rig.ceilings(DISK_READ)
 
@@ -117,8 +137,9 @@ def judge_backlog(result: Result) -> Iterator[Verdict]:
 
 
 BACKLOG = Row(
-    "steady, while its consumers drain a backlog of ten times the memory budget. The latency is "
-    "that of the time in which the backlog drained.",
+    "steady, while four more consumers read from the disk a backlog of keyed records, ten times "
+    "the memory budget. They get only what steady leaves of the load's core, or else the "
+    "generator's own lateness would be most of the latency.",
     measure_backlog,
     judge_backlog,
 )
