@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use super::Name;
 use crate::error::ErrorCode;
 
+/// Boxed, since a map's first node has room for eleven, and most groups have fewer.
+pub(super) type Members<M> = BTreeMap<Name, Box<M>>;
+
 pub(super) trait Instance {
     fn instance_id(&self) -> Option<&Name>;
 }
 
 pub(super) fn id_of_instance<'a>(
-    members: &'a BTreeMap<Name, impl Instance>,
+    members: &'a Members<impl Instance>,
     instance_id: &Name,
 ) -> Option<&'a Name> {
     let mut members = members.iter();
@@ -20,22 +23,26 @@ pub(super) fn id_of_instance<'a>(
 
 /// The member `id`, unless another process has since taken over its instance.
 pub(super) fn identify<'a, M: Instance>(
-    members: &'a BTreeMap<Name, M>,
+    members: &'a Members<M>,
     id: &str,
     instance_id: Option<&Name>,
 ) -> Result<&'a M, ErrorCode> {
     let fits = |member: &&M| instance_id.is_none() || member.instance_id() == instance_id;
-    members.get(id).filter(fits).ok_or_else(|| {
-        match instance_id.and_then(|instance_id| id_of_instance(members, instance_id)) {
-            Some(_) => ErrorCode::FencedInstanceId,
-            None => ErrorCode::UnknownMemberId,
-        }
-    })
+    members
+        .get(id)
+        .map(Box::as_ref)
+        .filter(fits)
+        .ok_or_else(|| {
+            match instance_id.and_then(|instance_id| id_of_instance(members, instance_id)) {
+                Some(_) => ErrorCode::FencedInstanceId,
+                None => ErrorCode::UnknownMemberId,
+            }
+        })
 }
 
 /// Whom a LeaveGroup request means. An operator names a static member by its instance alone.
 pub(super) fn identify_leaver(
-    members: &BTreeMap<Name, impl Instance>,
+    members: &Members<impl Instance>,
     id: &Name,
     instance_id: Option<&Name>,
 ) -> Result<Name, ErrorCode> {

@@ -17,7 +17,7 @@ pub use join::{Join, JoinRefused, Joined};
 pub use requests::{ClassicDescription, MemberView, Sync, Synced};
 
 use super::group::Change;
-use super::roster::Instance;
+use super::roster::{Instance, Members};
 use super::settings::{ENTRY_BYTES, MEMBER_BYTES};
 use super::step::{Step, Ticket};
 use super::{Client, Name};
@@ -97,7 +97,7 @@ struct Invitation {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ClassicGroup {
     pub state: ClassicState,
-    pub members: BTreeMap<Name, Member>,
+    pub members: Members<Member>,
     invitations: BTreeMap<Name, Invitation>,
     /// How many members can follow each protocol. At least one is common to all.
     support: BTreeMap<Name, usize>,
@@ -233,7 +233,7 @@ impl Member {
     }
 }
 
-fn protocols_of<'a>(members: &'a BTreeMap<Name, Member>, id: &str) -> &'a [Protocol] {
+fn protocols_of<'a>(members: &'a Members<Member>, id: &str) -> &'a [Protocol] {
     let member = members.get(id);
     member.map_or(&[], |member| &member.profile.protocols)
 }

@@ -184,7 +184,7 @@ impl ClassicGroup {
     }
 
     pub(super) fn views(&self) -> Vec<MemberView> {
-        let view = |(id, member): (&Name, &Member)| {
+        let views = self.members.iter().map(|(id, member)| {
             let metadata = member.profile.metadata(&self.state.protocol);
             MemberView {
                 member_id: id.clone(),
@@ -193,8 +193,8 @@ impl ClassicGroup {
                 metadata: metadata.cloned().unwrap_or_default(),
                 assignment: member.assignment.clone(),
             }
-        };
-        self.members.iter().map(view).collect()
+        });
+        views.collect()
     }
 
     pub fn describe(&self) -> ClassicDescription {

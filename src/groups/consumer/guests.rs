@@ -47,7 +47,7 @@ impl ConsumerGroup {
             identify(&self.members, &member_id, instance_id).map_err(|code| join.refused(code))?;
         }
         let profile = ConsumerProfile::of_guest(join.profile.clone(), &declared);
-        let old = self.members.get(replaces.as_ref().unwrap_or(&member_id));
+        let old = self.member(replaces.as_ref().unwrap_or(&member_id));
         let room = self.check_room(step, old, &profile);
         room.map_err(|refusal| join.refused(refusal.code))?;
 

@@ -162,7 +162,7 @@ impl ConsumerGroup {
             check_epoch(self.caller(&beat.caller)?, &beat)?;
             None
         };
-        let old = self.members.get(replaces.as_ref().unwrap_or(id));
+        let old = self.member(replaces.as_ref().unwrap_or(id));
         let profile = beat.updated(old.map(|old| &old.profile));
         if let Some(profile) = &profile {
             self.check_room(step, old, profile)?;

@@ -48,7 +48,7 @@ impl ConsumerGroup {
             if theirs == pattern {
                 return false;
             }
-            if !theirs.is_empty() && !old.is_some_and(|old| std::ptr::eq(old, member)) {
+            if !theirs.is_empty() && !old.is_some_and(|old| std::ptr::eq(old, &**member)) {
                 others.insert(theirs);
             }
         }

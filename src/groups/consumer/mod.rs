@@ -27,7 +27,7 @@ pub use target::compile_pattern;
 pub use views::ConsumerDescription;
 
 use super::group::Change;
-use super::roster::Instance;
+use super::roster::{Instance, Members};
 use super::settings::{ENTRY_BYTES, MEMBER_BYTES};
 use super::step::{SESSION_ENDED, Step, TOO_SLOW};
 use super::{Assignor, ClassicProfile, Client, Name, Partitions, TopicPartition};
@@ -103,7 +103,7 @@ pub(super) struct Member {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ConsumerGroup {
     pub state: ConsumerState,
-    pub members: BTreeMap<Name, Member>,
+    pub members: Members<Member>,
     /// How many members hold each partition: one, unless a classic leader left it otherwise.
     held: FxHashMap<TopicPartition, u32>,
     bytes: usize,
@@ -229,6 +229,10 @@ impl ConsumerGroup {
             write(ConsumerChange::Holding(id.clone(), member.holding.clone()));
             write(ConsumerChange::Target(id.clone(), member.target.clone()));
         }
+    }
+
+    fn member(&self, id: &str) -> Option<&Member> {
+        self.members.get(id).map(Box::as_ref)
     }
 
     fn member_mut(&mut self, id: &str) -> &mut Member {

@@ -1,6 +1,6 @@
 //! A group of the consumer protocol as tools see it.
 
-use super::{ConsumerGroup, Member, Subscription};
+use super::{ConsumerGroup, Subscription};
 use crate::groups::{Assignor, Client, Name, Partitions};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl ConsumerGroup {
     }
 
     pub fn describe(&self) -> ConsumerDescription {
-        let view = |(id, member): (&Name, &Member)| ConsumerMemberView {
+        let members = self.members.iter().map(|(id, member)| ConsumerMemberView {
             member_id: id.clone(),
             instance_id: member.profile.instance_id.clone(),
             rack_id: member.profile.rack_id.clone(),
@@ -52,12 +52,12 @@ impl ConsumerGroup {
             assigned: member.holding.assigned.keys().copied().collect(),
             target: member.target.clone(),
             is_classic: member.profile.classic.is_some(),
-        };
+        });
         ConsumerDescription {
             state: self.phase(),
             epoch: self.state.epoch,
             assignor: self.state.assignor,
-            members: self.members.iter().map(view).collect(),
+            members: members.collect(),
         }
     }
 }
