@@ -168,7 +168,8 @@ pub fn run(settings: Settings) -> Result<(), ServeError> {
         tracing::warn!("{warning}");
     }
     let (count, memory_mib) = (resources.cores.len(), resources.shard_memory_bytes >> 20);
-    tracing::info!("listening on {address} with {count} shards of {memory_mib} MiB");
+    let noun = if count == 1 { "shard" } else { "shards" };
+    tracing::info!("listening on {address} with {count} {noun} of {memory_mib} MiB");
     tell_systemd(NotifyState::Ready);
 
     let mut running = count;
