@@ -17,7 +17,6 @@ from rows.row import (
     at_least,
     at_most,
     by_byte,
-    by_latency,
     or_tie,
     resident_share,
     within_budget,
@@ -26,7 +25,9 @@ from rows.row import (
 READERS = (LEAT, NATIVE, KAFKA)
 DRAINING, DRAIN_RATE = "Leat, draining", "backlog drained, MB/s"
 REPLAY = ("--producers", 0)
-DRAINERS = 4
+DRAINERS, LEFTOVERS = 4, "Leat, draining when idle"
+DRAINS = {DRAINING: os.SCHED_OTHER, LEFTOVERS: os.SCHED_IDLE}
+LATENESS = "the generator's own lateness, p99, ms"
 # Of a run's length, how much of the two loads may fail to overlap.
 APART_SHARE_MAX = 0.15
 
@@ -94,38 +95,42 @@ READ = Row(
 )
 
 
+def latencies(run: Run) -> Figures:
+    lateness = run.result["generator"]["lateness"]["p99_ms"]
+    return {PRODUCE_P99: run.result["produce"]["p99_ms"], LATENESS: lateness}
+
+
 def measure_backlog(rig: Rig) -> Runs:
     rate, memory_mib = ("--rate", steady_rate(rig)), rig.plan.backlog_memory_mib
 
     def steady() -> Run:
         return rig.bench(LEAT, "steady", *rate, on=leat, topic=live)
 
-    def drain() -> Run:
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # This thread and its children.
+    def drain(policy: int) -> Run:
+        os.sched_setscheduler(0, policy, os.sched_param(0))  # This thread and its children.
         return rig.bench(LEAT, None, *REPLAY, "--consumers", DRAINERS, on=leat, topic=old)
 
-    def draining() -> Figures:
+    def draining(policy: int) -> Figures:
         with ThreadPoolExecutor(1) as thread:
-            started = thread.submit(drain)
+            started = thread.submit(drain, policy)
             produced, drained = steady(), started.result()
         apart_ms = abs(produced.result["started_unix_ms"] - drained.result["started_unix_ms"])
         if apart_ms > 1000 * rig.plan.seconds * APART_SHARE_MAX:
             raise RuntimeError(f"the drain and the steady load began {apart_ms} ms apart")
         return {
             DRAIN_RATE: drained.flow()["bytes_per_second"] / 1e6,
-            PRODUCE_P99: by_latency(produced)[PRODUCE_P99],
+            **latencies(produced),
             **resident_share(leat),
         }
-
-    def undisturbed() -> Figures:
-        return {PRODUCE_P99: by_latency(steady())[PRODUCE_P99]}
 
     old, live = "old", "live"
     with rig.own_leat(memory_mib) as leat:
         for topic, total in ((old, 10 * memory_mib), (live, memory_mib)):
             fill = ("--total", f"{total}MiB", "--subscriptions", 0)
             rig.bench(LEAT, "keyed", *fill, on=leat, topic=topic, to_disk=True)
-        runs = rig.alternate({DRAINING: draining, UNDISTURBED: undisturbed})
+        steady()
+        columns = {name: partial(draining, policy) for name, policy in DRAINS.items()}
+        runs = rig.alternate({**columns, UNDISTURBED: lambda: latencies(steady())})
     return runs | rig.ceilings(DISK_READ)
 
 
@@ -138,8 +143,8 @@ def judge_backlog(result: Result) -> Iterator[Verdict]:
 
 BACKLOG = Row(
     "steady, while four more consumers read from the disk a backlog of keyed records, ten times "
-    "the memory budget. They get only what steady leaves of the load's core, or else the "
-    "generator's own lateness would be most of the latency.",
+    "the memory budget. steady alone nearly fills the load's core. The readers share it "
+    "equally in the first column, which is judged, and get only what is left in the second.",
     measure_backlog,
     judge_backlog,
 )

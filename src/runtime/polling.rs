@@ -1,12 +1,15 @@
 //! Whether an idle shard looks for more work before it sleeps.
 //!
 //! Waking a core costs both sides several microseconds, so a shard polls while its pauses have
-//! lately been short, and it has its core to itself.
+//! lately been short, its work comes in short spells, and it has its core to itself.
 
 use std::time::Duration;
 
 const POLL_MAX: Duration = Duration::from_micros(200);
 const CONFIDENCE_TO_POLL: u32 = 8;
+/// Beside a spell of work this long, a wake-up is too cheap to spend a core on avoiding.
+const LONG_SPELL: Duration = Duration::from_millis(1);
+const REST_AFTER_LONG_SPELL: Duration = Duration::from_millis(10);
 /// A yield this long gave another program a whole time slice, which a sleeper would have cut short.
 const SHARED_CORE_YIELD: Duration = Duration::from_millis(1);
 const RIVAL_INTERVAL: Duration = Duration::from_millis(20);
@@ -40,6 +43,9 @@ impl Polling {
             false => *confidence / 2,
         };
         (self.idle_since, self.awaited) = (until, next);
+        if until - from >= LONG_SPELL {
+            self.rests_until = self.rests_until.max(until + REST_AFTER_LONG_SPELL);
+        }
     }
 
     /// One long yield may have gone to a passing job of the kernel's. A rival takes the next too.
@@ -86,6 +92,13 @@ mod tests {
                 "pauses of {pause_us} µs, idle for {idle_us}"
             );
         }
+    }
+
+    #[test]
+    fn a_shard_with_long_spells_of_work_sleeps_between_them() {
+        let (mut polling, now) = after_pauses(50);
+        polling.worked(now, now + LONG_SPELL, Awaited::Clients);
+        assert!(!polling.goes_on(now + LONG_SPELL));
     }
 
     #[test]
