@@ -96,7 +96,7 @@ READ = Row(
 
 
 def latencies(run: Run) -> Figures:
-    lateness = run.result["generator"]["lateness"]["p99_ms"]
+    lateness = run.result["generator"]["lateness_p99_ms"]
     return {PRODUCE_P99: run.result["produce"]["p99_ms"], LATENESS: lateness}
 
 
