@@ -15,8 +15,6 @@ use slab::Slab;
 
 const SUBMISSION_ENTRIES: u32 = 512;
 const COMPLETION_ENTRIES: u32 = 4096;
-/// Marks an entry whose completion only has to end the shard's sleep.
-const UNTRACKED: u64 = u64::MAX;
 
 pub struct Ring {
     uring: RefCell<IoUring>,
@@ -76,26 +74,15 @@ impl Ring {
     /// move that memory.
     pub unsafe fn start<T: 'static>(&self, entry: squeue::Entry, resources: T) -> Operation<'_, T> {
         let key = self.slots.borrow_mut().insert(Slot::default());
+        let entry = entry.user_data(key as u64);
         // SAFETY: `Operation` keeps `resources` until the completion, even when dropped.
-        unsafe { self.push(&entry.user_data(key as u64)) };
+        while unsafe { self.uring.borrow_mut().submission().push(&entry) }.is_err() {
+            self.submit();
+        }
         Operation {
             ring: self,
             key,
             resources: Some(resources),
-        }
-    }
-
-    /// # Safety
-    /// What `entry` refers to must stay valid for as long as the kernel uses it.
-    pub unsafe fn start_untracked(&self, entry: squeue::Entry) {
-        // SAFETY: the caller's promise.
-        unsafe { self.push(&entry.user_data(UNTRACKED)) };
-    }
-
-    unsafe fn push(&self, entry: &squeue::Entry) {
-        // SAFETY: both callers keep the entry's memory valid.
-        while unsafe { self.uring.borrow_mut().submission().push(entry) }.is_err() {
-            self.submit();
         }
     }
 
@@ -107,7 +94,7 @@ impl Ring {
     pub fn turn(&self, sleep: bool) {
         self.enter(sleep.into(), EnterFlags::GETEVENTS);
         let (mut uring, mut slots) = (self.uring.borrow_mut(), self.slots.borrow_mut());
-        for completion in uring.completion().filter(|it| it.user_data() != UNTRACKED) {
+        for completion in uring.completion() {
             let key = completion.user_data() as usize;
             let slot = &mut slots[key];
             slot.complete(&completion);
@@ -135,6 +122,13 @@ impl Ring {
             );
             assert!(passing, "io_uring_enter failed: {error}");
         }
+    }
+}
+
+/// Closing a ring does not wait for the kernel, so what it may still be using is never released.
+impl Drop for Ring {
+    fn drop(&mut self) {
+        std::mem::forget(self.slots.take());
     }
 }
 

@@ -200,16 +200,15 @@ impl EventLoop {
             self.inbox.set_asleep(true);
             sleep = !self.inbox.run_jobs();
         }
-        let wait: Timespec;
         if let Some(deadline) =
             deadline.filter(|it| sleep && self.armed.last().is_none_or(|next| it < next))
         {
-            wait = deadline.saturating_sub(self.started.elapsed()).into();
-            // SAFETY: the kernel copies `wait` on submission, which is the next statement.
-            unsafe {
-                self.ring
-                    .start_untracked(opcode::Timeout::new(&wait).build())
-            };
+            let wait = deadline.saturating_sub(self.started.elapsed());
+            let wait = Box::new(Timespec::from(wait));
+            let entry = opcode::Timeout::new(&raw const *wait).build();
+            // Nobody awaits it: its completion only has to end the sleep.
+            // SAFETY: the entry refers only to `wait`, which is on the heap.
+            drop(unsafe { self.ring.start(entry, wait) });
             self.armed.push(deadline);
         }
         self.ring.turn(sleep);
