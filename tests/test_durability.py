@@ -9,11 +9,26 @@ import pytest
 
 from support.batches import batch, values_in
 from support.calls import MIB, Client, fetch_fields
-from support.disk import flip_a_bit
+from support.disk import cache_flushes, flip_a_bit
 from support.errors import Error
 from support.load import Load
 
 SMALL_SEGMENTS = {"segment.bytes": MIB}
+
+
+@pytest.mark.parametrize(
+    ("value_bytes", "writes_each"), [(100, 1), (140_000, 2)], ids=["journal", "segment first"]
+)
+def test_every_write_before_an_acknowledgement_flushes_the_disk(new_leat, value_bytes, writes_each):
+    """A kill loses nothing from the disk's own cache, so it cannot show a missing sync."""
+    appends, records = 200, batch(bytes(value_bytes))
+    with new_leat() as leat, Client(leat) as client:
+        topic = client.create_topic()
+        if (before := cache_flushes(leat.data_dir)) is None:
+            pytest.skip("this disk's flushes cannot be counted")
+        for _ in range(appends):
+            client.append(topic, records)
+        assert cache_flushes(leat.data_dir) - before >= appends * writes_each
 
 
 def test_kill_9_under_load_again_and_again(new_leat):

@@ -2,6 +2,10 @@
 
 import contextlib
 import os
+from pathlib import Path
+
+# In the kernel's Documentation/block/stat.rst.
+FLUSHES_FIELD = 15
 
 
 def stored_bytes(broker, within="."):
@@ -13,6 +17,21 @@ def stored_bytes(broker, within="."):
                 if not name.endswith(".journal"):
                     total += os.stat(f"{directory}/{name}").st_blocks * 512
     return total
+
+
+def cache_flushes(path):
+    """How often the disk under `path` has been flushed, by anyone. None if a durable write
+    needs no flush there, or the kernel does not count them."""
+    number = path.stat().st_dev
+    disk = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    if (disk / "partition").exists():
+        disk = disk.parent
+    if not (disk / "mq").exists():
+        return None
+    cache, fua = ((disk / "queue" / name).read_text().strip() for name in ("write_cache", "fua"))
+    if (cache, fua) != ("write back", "0"):
+        return None
+    return int((disk / "stat").read_text().split()[FLUSHES_FIELD])
 
 
 def flip_bit_at(path, position):
