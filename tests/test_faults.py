@@ -6,12 +6,14 @@ import shutil
 import subprocess
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from brokers import ROOT
 from faults.flatness import keeps_growing
 from faults.nemesis import COMMIT_FAULTS, DISK_FAULTS, NETWORK_FAULTS, PROCESS_FAULTS
 from support import transactors
 from support.history import History, Name, Outcome, Sighting, Transaction, anomalies
+from support.traffic import Alarms
 from support.transaction_traffic import TransactionTraffic
 from support.wire import eventually
 
@@ -155,3 +157,21 @@ def test_the_checker_names_each_anomaly_of_transactions(ended, read, log, expect
     sent = {Name("a", number) for number in range(4)}
     history = History(sent, readings=[sightings(read)], transactions=list(transactions(ended)))
     assert set(anomalies(history, sightings(log))) == expected
+
+
+@starts_leat
+def test_a_report_of_truncation_is_put_to_the_broker(cluster):
+    topic = cluster.create_topic(1)
+    for _ in range(3):
+        cluster.append(topic, b"v")
+    alarms, epoch = Alarms(cluster, topic), cluster.partitions(topic)[0].leader_epoch
+    settings = {"bootstrap.servers": cluster.address, "group.id": "g", "auto.offset.reset": "error"}
+    with Consumer(settings) as consumer:
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        eventually(lambda: consumer.poll(0.1))
+        consumer.seek(TopicPartition(topic, 0, 9, leader_epoch=epoch))
+        report = eventually(lambda: (message := consumer.poll(0.1)) is not None and [message])[0]
+        assert alarms.take(consumer, report, 1), report.error()
+        assert eventually(lambda: consumer.poll(0.1)).offset() == 1
+    alarms.positions.append((0, 3, epoch))
+    assert alarms.true_ones() == [(0, 9, epoch)]

@@ -142,6 +142,7 @@ class Trial:
         history = self.traffic.history
         counts = self.counts.total(), len(history.acknowledged), sum(map(len, history.readings))
         say("checked: %d faults, %d records acknowledged, %d read", *counts)
+        say("  reports of truncation by librdkafka: %d", len(self.traffic.alarms.positions))
         if history.transactions is not None:
             outcomes = Counter(each.outcome.name.lower() for each in list(history.transactions))
             say("  transactions: %s; %d producers gave up", dict(outcomes), len(history.gave_up))

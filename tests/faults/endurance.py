@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from support.calls import EARLIEST, MIB
-from support.traffic import CONSUMING, IMPATIENT, PASSING, PRODUCING
+from support.traffic import CONSUMING, IMPATIENT, PASSING, PRODUCING, Alarms
 
 TICK_SECONDS = 0.1
 EXPIRING = {"segment.bytes": 10 * MIB, "retention.bytes": 100 * MIB}
@@ -28,7 +28,7 @@ class Churn:
         self.expiring = cluster.create_topic(1, EXPIRING, replication_factor=size)
         self.compacted = cluster.create_topic(1, COMPACTED, replication_factor=size)
         self.latest, self.sent, self.read, self.repeated = {}, 0, 0, 0
-        self._say = say
+        self._say, self._alarms = say, Alarms(cluster, self.expiring)
         self._ending, self._ended = threading.Event(), threading.Event()
 
     def __enter__(self):
@@ -57,7 +57,7 @@ class Churn:
         ).offset
         kept = self.sent - start
         self._say("retention kept %d of %d records; %d read twice", kept, self.sent, self.repeated)
-        assert self.cluster.end(self.expiring) == self.sent
+        assert self.cluster.end(self.expiring) == self.sent and not self._alarms.true_ones()
         kept_share = kept * EXPIRING_VALUE_BYTES / EXPIRING["retention.bytes"]
         assert 0.9 < kept_share < 2, f"{kept_share:.0%} of retention.bytes was kept"
 
@@ -96,7 +96,8 @@ class Churn:
                 assert time.monotonic() < progressed + 180, f"stuck at {self.read} of {self.sent}"
                 if message := consumer.poll(1):
                     if error := message.error():
-                        assert error.code() in PASSING, error
+                        passes = error.code() in PASSING
+                        assert passes or self._alarms.take(consumer, message, self.read), error
                         continue
                     offset, number = message.offset(), int(message.key())
                     assert offset == number <= self.read, (offset, number, self.read)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import logging
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,41 @@ def sighting_of(message):
     return Sighting(message.partition(), message.offset(), Name(producer, int(number)))
 
 
+class Alarms:
+    """librdkafka's reports that a log was truncated, each of which is put to the broker later.
+
+    If a fetch lands while it asks where an epoch ended, it compares the answer with its position
+    in the next epoch, and sees a truncation that never was.
+    """
+
+    def __init__(self, cluster, topic):
+        self.cluster, self.topic, self.positions = cluster, topic, []
+
+    def take(self, consumer, message, next_offset=None):
+        """Whether `message` is such a report. If so the consumer, which has stopped, goes on."""
+        report = r"truncation detected at offset (\d+) \(leader epoch (\d+)\)"
+        if not (found := re.search(report, message.error().str())):
+            return False
+        partition, (offset, epoch) = message.partition(), map(int, found.groups())
+        self.positions.append((partition, offset, epoch))
+        place = TopicPartition(self.topic, partition, next_offset or offset)
+        consumer.incremental_unassign([place])
+        consumer.incremental_assign([place])
+        return True
+
+    def true_ones(self):
+        return [each for each in list(self.positions) if self._epoch_end(*each[::2]) < each[1]]
+
+    def _epoch_end(self, partition, epoch):
+        wanted = {"partition": partition, "leader_epoch": epoch, "current_leader_epoch": -1}
+        topics = [{"topic": self.topic, "partitions": [wanted]}]
+
+        def ask(client):
+            return client.call("OffsetForLeaderEpoch", 4, topics=topics).topics[0].partitions[0]
+
+        return self.cluster.on_leader(self.topic, partition, ask).end_offset
+
+
 class Traffic:
     """Runs inside a `with` block: idempotent producers, a consumer at the end of every partition,
     a member of a group, and a consumer that keeps going back to read again."""
@@ -73,7 +109,7 @@ class Traffic:
     def __init__(self, cluster, topic):
         self.cluster, self.topic = cluster, topic
         self.partitions = range(len(cluster.partitions(topic)))
-        self.history = History()
+        self.history, self.alarms = History(), Alarms(cluster, topic)
         self.settings = {"bootstrap.servers": cluster.address, **IMPATIENT}
         # By reader and partition: the offset after the latest that it saw.
         self._reached = {}
@@ -123,7 +159,8 @@ class Traffic:
         history = self.history.copy()
         history.readings.append(self._last_log)
         self._last_log = self._read_log(history.errors)
-        return anomalies(history, self._last_log)
+        truncated = self.alarms.true_ones()
+        return anomalies(history, self._last_log) | ({"truncated": truncated} if truncated else {})
 
     def verify(self):
         self.await_progress()
@@ -174,7 +211,10 @@ class Traffic:
                     readings[-1].append(sighting_of(message))
                     self._reached[reader, message.partition()] = message.offset() + 1
                 elif error.code() not in PASSING:
-                    self.history.errors.append(f"{reader}: {error}")
+                    seen = (s for s in reversed(readings[-1]) if s.partition == message.partition())
+                    next_offset = next((sighting.offset + 1 for sighting in seen), None)
+                    if not self.alarms.take(consumer, message, next_offset):
+                        self.history.errors.append(f"{reader}: {error}")
 
     def _tail(self):
         with self._consumer() as consumer:
