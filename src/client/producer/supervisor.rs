@@ -1,11 +1,12 @@
 //! A producer's slow path: finds the leaders of stalled partitions, gives up on old batches, and
 //! notices new partitions.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::InitProducerIdRequest;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::queue::Identity;
 use super::{Shared, lane};
@@ -28,17 +29,20 @@ impl Drop for Supervisor {
 }
 
 impl Supervisor {
+    /// Neither job waits for the other: a deleted topic stays stalled for good.
     pub async fn run(self) {
+        tokio::select! {
+            () = self.repair_until_done() => {}
+            never = self.keep_refreshing() => match never {},
+        }
+    }
+
+    async fn repair_until_done(&self) {
         let shared = &self.0;
         let (mut backoff, mut repaired_at) = (Backoff::default(), Instant::now());
         while !lock(&shared.buffer).is_done() {
             if lock(&shared.buffer).stalled_topics().is_empty() {
-                if timeout(REFRESH_INTERVAL, shared.attention.notified())
-                    .await
-                    .is_err()
-                {
-                    self.refresh().await;
-                }
+                shared.attention.notified().await;
                 continue;
             }
             if repaired_at.elapsed() > CALM {
@@ -74,11 +78,14 @@ impl Supervisor {
     }
 
     /// Best effort: a failure that matters also fails a request, and is handled there.
-    async fn refresh(&self) {
-        let names = lock(&self.0.buffer).topic_names();
-        for name in names {
-            if let Err(error) = self.0.look_up(&name).await {
-                tracing::debug!(%error, "cannot refresh topic {name:?}");
+    async fn keep_refreshing(&self) -> Infallible {
+        loop {
+            sleep(REFRESH_INTERVAL).await;
+            let names = lock(&self.0.buffer).topic_names();
+            for name in names {
+                if let Err(error) = self.0.look_up(&name).await {
+                    tracing::debug!(%error, "cannot refresh topic {name:?}");
+                }
             }
         }
     }

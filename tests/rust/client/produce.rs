@@ -322,3 +322,23 @@ async fn a_missing_topic_or_partition_is_named_and_a_deleted_topic_fails_its_rec
     })
     .await;
 }
+
+#[tokio::test]
+async fn added_partitions_are_noticed_while_another_topic_stays_deleted() {
+    let broker = Broker::any();
+    let client = &connect(&broker.address, Protocol::Kafka).await;
+    let (deleted, growing) = (new_topic(client, 1).await, new_topic(client, 1).await);
+    let producer = client.producer(Default::default()).await.unwrap();
+    let stalled = producer.topic(&deleted).await.unwrap();
+    let writer = producer.topic(&growing).await.unwrap();
+
+    client.delete_topic(&deleted).await.unwrap();
+    until(async || client.topic(&deleted).await.is_err()).await;
+    let delivery = stalled.try_send(Message::new("x")).unwrap();
+    client.add_partitions(&growing, 3).await.unwrap();
+
+    let noticed = until(async || writer.partition_count() == 3);
+    timeout(PATIENCE, noticed).await.expect("it has 1 still");
+    let error = delivery.await.unwrap_err();
+    assert_eq!(error.code(), Some(ErrorCode::UnknownTopicOrPartition));
+}
