@@ -13,8 +13,8 @@ use super::payload::Payloads;
 use super::report::{count, milliseconds};
 use super::timeline::{Timeline, Totals};
 use super::topics;
+use super::values::Rate;
 use super::worker::{Event, Phase, Shared, Usage, Worker, lock};
-use super::workload::Rate;
 use crate::client::Client;
 
 /// Time for every thread to hear of a schedule before it starts.
@@ -96,7 +96,7 @@ impl Crew {
         let ended_early = loop {
             let (now_ns, window) = (clock.now_ns(), shared.window());
             if now_ns >= window.end || self.finished == self.threads.len() {
-                break self.has_limit(now_ns);
+                break self.is_done_early(now_ns);
             }
             if window.end == u64::MAX && now_ns > window.start {
                 self.end_once_drained(planned_end_ns, &mut heard)?;
@@ -134,7 +134,7 @@ impl Crew {
     }
 
     /// Whether the threads stopped because they had sent or read all that was asked.
-    fn has_limit(&self, now_ns: u64) -> bool {
+    fn is_done_early(&self, now_ns: u64) -> bool {
         let workload = &self.shared.workload;
         now_ns < self.shared.window().end
             && (workload.total_bytes.is_some() || workload.passes.is_some())

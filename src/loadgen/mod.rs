@@ -22,11 +22,12 @@ mod search;
 mod sweep;
 mod timeline;
 mod topics;
-mod transactions;
+mod values;
 mod worker;
 mod workload;
 
-pub use options::{Options, Span};
+pub use options::Options;
 pub use run::{Bench, Progress};
 pub use sweep::Grid;
+pub use values::Span;
 pub use workload::Workload;

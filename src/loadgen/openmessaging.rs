@@ -6,13 +6,14 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::options::{Options, Span};
-use super::workload::{Keys, Rate};
+use super::options::Options;
+use super::values::{Keys, Rate, Span};
 
+const GIB: f64 = (1 << 30) as f64;
 const ROUND_ROBIN_KEYS: NonZeroU64 = NonZeroU64::new(10_000).unwrap();
 
 /// Unknown keys are refused, since a misspelt one would measure something else without a word.
@@ -53,7 +54,8 @@ enum KeyDistributor {
 }
 
 pub fn parse(text: &str) -> Result<Options> {
-    let file: Option<File> = serde_norway::from_str(text.trim_start_matches('\u{feff}'))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let file: Option<File> = serde_norway::from_str(text).map_err(|error| explain(error, text))?;
     let file = file.context("it holds no settings")?;
     ensure!(
         file.backlog_drain_ratio.is_none_or(|ratio| ratio == 1.0),
@@ -97,7 +99,14 @@ pub fn parse(text: &str) -> Result<Options> {
     Ok(file.leat.unwrap_or_default().over(standard))
 }
 
-const GIB: f64 = (1 << 30) as f64;
+/// The parser does not name a tab as the cause, and an editor does not show it.
+fn explain(error: serde_norway::Error, text: &str) -> anyhow::Error {
+    let line = (error.location()).and_then(|at| text.lines().nth(at.line().checked_sub(1)?));
+    match line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t')) {
+        true => anyhow!("{error}: indent with spaces, not tabs"),
+        false => error.into(),
+    }
+}
 
 #[cfg(test)]
 mod tests {
@@ -167,6 +176,8 @@ leat:
             ("topics: 1\nmessageSize: big", "line 2"),
             ("testDurationMinutes: -1", "testDurationMinutes"),
             ("leat:\n  linger: 5", "no length of time"),
+            ("leat:\n\tlinger: 5ms", "indent with spaces"),
+            ("leat:\r\n  keys: 7\r\n\tlinger: 5ms", "indent with spaces"),
             ("backlogDrainRatio: 0.9", "must be 1"),
         ] {
             let error = format!("{:#}", parse(text).unwrap_err());

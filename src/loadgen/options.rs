@@ -1,17 +1,16 @@
 //! A workload as its user states it. Flags and the `leat:` section of a file have the same names.
 
-use std::fmt;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::openmessaging;
-use super::workload::{Keys, Rate, Workload};
+use super::values::{Keys, Rate, Span};
+use super::workload::Workload;
 use crate::record::{Compression, Isolation};
 
 /// What all producers' buffers add up to by default. More only adds queueing to a flat-out run.
@@ -173,10 +172,10 @@ impl Options {
             self.payload_file.is_none() || self.random_share.is_none(),
             "--payload-file and --random-share both choose the payload: give one of them"
         );
-        let compression = self.compression.unwrap_or_else(|| "none".to_owned());
-        compression
-            .parse::<Compression>()
-            .map_err(|cause| anyhow!("{cause}"))?;
+        let compression = match self.compression {
+            Some(name) => name.parse().map_err(anyhow::Error::msg)?,
+            None => Compression::None,
+        };
         let topic_config = self.topic_config.iter().map(|setting| {
             let (key, value) = setting
                 .split_once('=')
@@ -229,37 +228,6 @@ impl Options {
         };
         workload.check()?;
         Ok(workload)
-    }
-}
-
-/// A length of time, written with its unit: `500us`, `30s`, `10m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Span(pub Duration);
-
-impl Span {
-    pub const fn seconds(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-
-    pub fn nanos(self) -> u64 {
-        self.0.as_nanos().try_into().unwrap_or(u64::MAX)
-    }
-}
-
-impl FromStr for Span {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text)
-            .map(Self)
-            .map_err(|_| format!("{text:?} is no length of time: write it like 500us, 30s or 10m"))
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(out)
     }
 }
 

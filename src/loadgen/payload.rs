@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::workload::{Keys, Workload};
+use super::values::Keys;
+use super::workload::Workload;
+use crate::record::Compression;
 
 pub const STAMP_BYTES: usize = 16;
 const POOL_BYTES: usize = 1 << 20;
@@ -66,7 +68,7 @@ impl Payloads {
         let random_bytes = (record_bytes as f64 * workload.random_share) as usize;
         let mut random = fastrand::Rng::new();
         let redraws = workload.payload_file.is_none()
-            && (workload.compression != "none"
+            && (workload.compression != Compression::None
                 || workload.topic_config.contains_key("compression.type"));
         let pool = match &workload.payload_file {
             Some(path) => {

@@ -13,8 +13,9 @@ use super::meter::Meter;
 use super::outcome::Outcome;
 use super::payload::Payloads;
 use super::topics::{self, Topic};
+use super::values::Rate;
 use super::worker::Shared;
-use super::workload::{Rate, Workload};
+use super::workload::Workload;
 use crate::client::{Client, ClientOptions};
 
 /// Where a run has got to, for a progress line.

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::options::Span;
 use super::outcome::Outcome;
 use super::report::count;
 use super::run::Bench;
-use super::workload::{Rate, Workload};
+use super::values::{Rate, Span};
+use super::workload::Workload;
 
 const TRIAL: Span = Span::seconds(3);
 const TRIAL_WARMUP: Span = Span::seconds(1);

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::machine::Machine;
-use super::options::Span;
 use super::run::Bench;
-use super::workload::{Rate, Workload};
+use super::values::{Rate, Span};
+use super::workload::Workload;
 
 /// The rates that are tried when none are given, as shares of the flat-out rate.
 const RATE_SHARES: [f64; 5] = [0.01, 0.1, 0.3, 0.6, 0.85];

@@ -8,7 +8,8 @@ use super::units::size;
 use crate::loadgen::machine::Machine;
 use crate::loadgen::outcome::Outcome;
 use crate::loadgen::sweep::Sweep;
-use crate::loadgen::workload::{Keys, Workload};
+use crate::loadgen::values::Keys;
+use crate::loadgen::workload::Workload;
 use crate::record::Isolation;
 
 type Settings = Vec<(&'static str, String)>;

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::meter::{Count, record};
-use super::payload::{Payloads, Stamp};
-use super::worker::Worker;
 use crate::client::{Client, Message, ProducerOptions, TopicWriter, TransactionalProducer};
+use crate::loadgen::meter::{Count, record};
+use crate::loadgen::payload::{Payloads, Stamp};
+use crate::loadgen::worker::Worker;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// No producer has this number, so an aborted record that reaches a consumer voids the run.
