@@ -144,8 +144,7 @@ impl Inbound {
         throttle: &Throttle,
         direction_of: fn(i16) -> Option<Direction>,
     ) -> io::Result<()> {
-        let [.., high, low] = self.peek::<{ LENGTH_BYTES + 2 }>().await?;
-        let Some(direction) = direction_of(i16::from_be_bytes([high, low])) else {
+        let Some(direction) = direction_of(self.peek_kind().await?) else {
             return Ok(());
         };
         let broker = self.broker.clone();

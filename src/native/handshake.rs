@@ -8,7 +8,7 @@ use super::Malformed;
 /// sends it, and a Kafka broker answers it by hanging up.
 pub const MAGIC: [u8; 4] = *b"\xccEAT";
 
-/// The newest version of the protocol, which adds transactions to the first.
+/// The newest version of the protocol, which adds transactions and client ids to the first.
 pub const VERSION: u16 = 2;
 pub const VERSION_MIN: u16 = 1;
 

@@ -8,6 +8,7 @@ use super::header::{MAGIC, TRANSACTIONAL_FLAG, at, seal, set};
 use super::layout::{nullable_bytes, put_nullable, put_varint, varint_bytes};
 use super::{Compression, HEADER_BYTES, LeaderEpoch, NO_TIMESTAMP, Offset, RecordHeader, stamp};
 
+/// How far [`BatchBuilder::clear_ahead`] reaches.
 const CLEARED_BYTES: usize = 32 << 10;
 
 /// Who sent a batch and where it falls in their stream, so that a broker can spot a repeat.

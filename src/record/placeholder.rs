@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::header::{at, seal, set};
-use super::{BatchBuilder, Compression, LeaderEpoch, NO_TIMESTAMP, Offset, Sequence, stamp};
+use super::{BatchBuilder, Compression, LeaderEpoch, Offset, Sequence, stamp};
 
 const OFFSETS_PER_BATCH: i64 = i32::MAX as i64;
 
@@ -16,8 +16,6 @@ pub fn placeholders(offsets: Range<Offset>) -> impl Iterator<Item = Bytes> {
         let last_delta = (offsets.end.0 - base).min(OFFSETS_PER_BATCH) as i32 - 1;
         let mut batch = Vec::from(BatchBuilder::new().finish(Compression::None, Sequence::NONE));
         set(&mut batch, at::LAST_OFFSET_DELTA, last_delta.to_be_bytes());
-        set(&mut batch, at::BASE_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
-        set(&mut batch, at::MAX_TIMESTAMP, NO_TIMESTAMP.to_be_bytes());
         stamp(&mut batch, Offset(base), LeaderEpoch(-1));
         seal(&mut batch);
         batch.into()

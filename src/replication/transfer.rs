@@ -42,7 +42,7 @@ struct Answer {
 }
 
 /// A draft, and how far it has got.
-struct Copy {
+struct Download {
     draft: Draft,
     next: Offset,
     /// What its sources had let go of before it was copied.
@@ -59,7 +59,7 @@ enum Halt {
     Purged,
 }
 
-impl Copy {
+impl Download {
     fn new(draft: Draft, is_from_scratch: bool) -> Self {
         Self {
             next: draft.end(),
@@ -222,9 +222,9 @@ impl AnyReplica {
                     "log {} has missed tombstones, so it is copied whole",
                     log.group
                 );
-                Copy::new(store.draft_from_scratch(log), true)
+                Download::new(store.draft_from_scratch(log), true)
             }
-            false => Copy::new(
+            false => Download::new(
                 store
                     .draft_after_applied(log)
                     .await
@@ -267,7 +267,7 @@ impl AnyReplica {
                 None => {
                     let begun = store.begin_repair(log, from_scratch).await;
                     let (repair, draft) = begun.ok_or(Halt::Unavailable)?;
-                    let copy = Copy::new(draft, repair.is_from_scratch);
+                    let copy = Download::new(draft, repair.is_from_scratch);
                     (repair, copy)
                 }
             };
@@ -287,7 +287,7 @@ impl AnyReplica {
     /// leaves the disks and the network to others for half of the time.
     async fn copy(
         &self,
-        copy: &mut Copy,
+        copy: &mut Download,
         source: ReplicaId,
         end: Offset,
         is_throttled: bool,

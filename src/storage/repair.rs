@@ -22,6 +22,7 @@ pub struct Coverage {
     pub clean_below: Offset,
 }
 
+/// The damage found in a log since the broker started.
 #[derive(Default)]
 pub struct Harm {
     /// The segment that awaits repair. Any other is found again afterwards.

@@ -6,7 +6,7 @@
 use crate::runtime::Clock;
 
 /// About a fifth of a millisecond.
-const SLICE: usize = 1 << 20;
+const SLICE_COST: usize = 1 << 20;
 /// Hashing a key, and missing the processor's cache to look it up.
 pub const RECORD_COST: usize = 512;
 /// For each byte of a batch that has to be decompressed, and perhaps compressed again.
@@ -26,7 +26,7 @@ impl<'a> Pace<'a> {
     #[inline]
     pub fn spend(&mut self, cost: usize) -> bool {
         self.spent += cost;
-        self.spent >= SLICE
+        self.spent >= SLICE_COST
     }
 
     pub async fn pause(&mut self) {

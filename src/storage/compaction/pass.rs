@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use super::keys::Keys;
 use super::markers::Markers;
 use super::pace::Pace;
-use super::sieve::{Bench, Sieve};
+use super::sieve::{Sieve, Workbench};
 use super::{Cleaned, Compaction, Setback};
 use crate::error::Refusal;
 use crate::record::{self, AbortFilter, Offset};
@@ -49,7 +49,7 @@ pub struct Pass<'a> {
     policy: Compaction,
     io_bytes: usize,
     sieve: Sieve,
-    bench: Bench<'a>,
+    bench: Workbench<'a>,
     /// The batch that ends here stays even if it is empty, so that a reader gets this far.
     final_end: Offset,
     /// A repair may bring back records that the pass believes gone.
@@ -77,7 +77,7 @@ impl<'a> Pass<'a> {
             policy,
             io_bytes,
             sieve: Sieve::new(keys, start, tombstones_below, markers),
-            bench: Bench {
+            bench: Workbench {
                 pace: Pace::new(clock),
                 scratch: Vec::new(),
                 out: Vec::new(),

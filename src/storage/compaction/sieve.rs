@@ -19,7 +19,7 @@ pub struct Sieve {
 }
 
 /// What working on a batch needs.
-pub struct Bench<'a> {
+pub struct Workbench<'a> {
     pub pace: Pace<'a>,
     /// Holds a batch's decompressed records.
     pub scratch: Vec<u8>,
@@ -43,7 +43,7 @@ impl Sieve {
         &mut self,
         (header, batch): (Header<'_>, &[u8]),
         is_aborted: bool,
-        bench: &mut Bench<'_>,
+        bench: &mut Workbench<'_>,
     ) -> Result<bool, Refusal> {
         if header.is_control() && !self.keys.keep(header.base_offset()) {
             return Ok(false);
@@ -83,7 +83,7 @@ impl Sieve {
         &mut self,
         (header, batch): (Header<'_>, &[u8]),
         keep_if_empty: bool,
-        bench: &mut Bench<'_>,
+        bench: &mut Workbench<'_>,
     ) -> Result<bool, Refusal> {
         let (is_clean, out) = (header.base_offset() < self.surveyed.start, &mut bench.out);
         if header.is_control() && is_clean {
@@ -106,7 +106,7 @@ impl Sieve {
         &self,
         (header, batch): (Header<'_>, &[u8]),
         keep_if_empty: bool,
-        bench: &mut Bench<'_>,
+        bench: &mut Workbench<'_>,
     ) -> Result<bool, Refusal> {
         let survivors = self.survivors(header.base_offset()..header.end_offset());
         if survivors == Some(0) {
