@@ -8,6 +8,9 @@ use crate::error::Refusal;
 use crate::record::{self, LeaderEpoch, NO_TIMESTAMP, Offset};
 use crate::storage::Cursor;
 
+/// A search usually ends in the first run that it reads. Past this many, reading ahead pays.
+const GLANCES_MAX: usize = 4;
+
 #[derive(Clone, Copy, Debug)]
 pub enum OffsetQuery {
     Earliest,
@@ -106,13 +109,18 @@ impl Partition {
         mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>, Refusal>,
     ) -> Result<(), Refusal> {
         let (store, log, mut from) = (&self.store, &self.replica.log, offsets.start);
+        let mut glances = 0..GLANCES_MAX;
         loop {
             from = from.max(self.log_start());
             let candidate = store.seek_time(log, timestamp, from).await?;
             if candidate >= offsets.end {
                 return Ok(());
             }
-            let mut cursor = Cursor::glance(candidate..offsets.end, 2 * store.limits.run_bytes);
+            let (rest, bytes) = (candidate..offsets.end, 2 * store.limits.run_bytes);
+            let mut cursor = match glances.next() {
+                Some(_) => Cursor::glance(rest, bytes),
+                None => Cursor::new(rest, bytes, true),
+            };
             store.read(log, &mut cursor).await?;
             let batches = cursor
                 .batches

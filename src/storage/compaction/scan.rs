@@ -1,8 +1,7 @@
 //! Reading a whole segment in order, checked, and past the caches.
 
-use std::rc::Rc;
-
 use std::ops::Range;
+use std::rc::Rc;
 
 use futures::{Stream, StreamExt, stream};
 
