@@ -41,7 +41,7 @@ pub use settings::{Edit, TopicSettings};
 pub use topic::{
     CLUSTER_PARTITIONS_MAX, TOPIC_NAME_BYTES_MAX, TOPIC_PARTITIONS_MAX, Topic, check_topic_name,
 };
-pub use topic_id::{new_topic_id, topic_created_ms};
+pub use topic_id::new_topic_id;
 pub use users::{User, UserChange, Users, check_user_name};
 
 pub use crate::replication::NodeId;

@@ -6,12 +6,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use uuid::Uuid;
+use uuid::{Uuid, Version};
 
 use super::Mirror;
 use super::exposure::{Exposure, Terms};
 use crate::client::{CopyPartition, Offset, TopicPartition, now_ms};
-use crate::cluster::topic_created_ms;
 use crate::error::{ErrorCode, Refusal};
 
 /// Failures that pass within this time, as a change of leader does, are not worth a word.
@@ -207,4 +206,9 @@ impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.leave("its connections have closed");
     }
+}
+
+/// Unknown for the random ids of earlier releases.
+fn topic_created_ms(id: Uuid) -> Option<i64> {
+    (id.get_version() == Some(Version::SortRand)).then(|| (id.as_u128() >> 80) as i64)
 }

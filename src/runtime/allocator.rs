@@ -21,7 +21,7 @@ unsafe extern "C" {
 /// Keeps freed memory for reuse. Every checkpoint frees what the next one needs again, and
 /// faulting it back in costs more than the writes. The budget bounds what is ever taken.
 pub fn keep_freed_memory() {
-    // SAFETY: this sets an integer. Call it before the shards start: it is not atomic.
+    // SAFETY: this sets an aligned integer, and the allocator is right with either value.
     unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, NEVER) };
 }
 
