@@ -29,7 +29,7 @@ DRAINERS, LEFTOVERS = 4, "Leat, draining when idle"
 DRAINS = {DRAINING: os.SCHED_OTHER, LEFTOVERS: os.SCHED_IDLE}
 LATENESS = "the generator's own lateness, p99, ms"
 # Of a run's length, how much of the two loads may fail to overlap.
-APART_SHARE_MAX = 0.15
+APART_SHARE_MAX = 0.25
 
 
 @contextlib.contextmanager

@@ -70,6 +70,13 @@ impl Bench {
         if rates.is_empty() {
             let top = self.flat_out_rate(&adaptive).await?;
             rates.extend(RATE_SHARES.map(|share| two_digits(top * share)));
+            // The broker now deletes all that, which the first point should not pay for.
+            let pause = Workload {
+                name: "settling".to_owned(),
+                rate: Rate::near(rates[0] as f64),
+                ..adaptive.clone()
+            };
+            self.run_once(&pause).await?;
         }
         rates.sort_unstable();
         rates.dedup();
