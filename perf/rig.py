@@ -29,6 +29,7 @@ WORKLOADS = ROOT / "perf" / "workloads"
 MIB = 1 << 20
 LASTING_TOPIC_WORKLOADS = ("keyed", "steady")
 # The first checkpoints create a file for each partition, which is done once in a topic's life.
+# Brokers that share a core need this much each.
 WARMUP_SECONDS_MIN: dict[str | None, float] = {"wide": 8}
 JIT_SLICE_SECONDS, JIT_SLICE_SECONDS_MIN = 4, 1
 NODES = (1, 2, 3)
@@ -297,13 +298,14 @@ class Rig:
         words = ["--protocol", "native" if who == NATIVE else "kafka", "--json", *flags]
         words += ["--workload", WORKLOADS / f"{workload}.yaml"] if workload else []
         words += ["--topic-config", "flush.messages=1"] if who == SYNC else []
-        warmup_seconds = max(self.plan.warmup_seconds, WARMUP_SECONDS_MIN.get(workload, 0))
+        pids = broker.pids if isinstance(broker, Members) else [broker.pid]
+        needed_seconds = WARMUP_SECONDS_MIN.get(workload, 0) * len(pids)
+        warmup_seconds = max(self.plan.warmup_seconds, needed_seconds)
         words += (
             timing(3600, 0) if to_disk else timing(seconds or self.plan.seconds, warmup_seconds)
         )
         with contextlib.nullcontext(topic) if topic else self.topic(who, on) as name:
             files = broker.journal_files() if isinstance(broker, ReleaseLeat) else []
-            pids = broker.pids if isinstance(broker, Members) else [broker.pid]
             with Usage(*pids) as usage:
                 output = self.leat(broker, "bench", *words, "--topic", name, "--keep-topics")
                 if to_disk:

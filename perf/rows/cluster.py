@@ -122,8 +122,8 @@ def measure_wide(rig: Rig) -> Runs:
 
 WIDE = Row(
     "wide on three brokers with three replicas, so that each holds all 10,000 partitions, and "
-    "with the same warm-up. All three are killed, and recover on one core. The idle figures are "
-    "the busiest broker's.",
+    "with three times the warm-up. All three are killed, and recover on one core. The idle figures "
+    "are the busiest broker's.",
     measure_wide,
     judge_width,
 )
