@@ -22,6 +22,15 @@ const MEMORY_POLL: Duration = Duration::from_millis(2);
 /// what the other waits for, and nothing else would end that.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// One stretch between index points is enough.
+    Glance,
+    Read,
+    /// Never waits for memory, which may be held by the very request that will wait for this.
+    ReadAhead,
+}
+
 /// Whole runs of one segment.
 pub struct Span {
     pub segment: u32,
@@ -50,13 +59,17 @@ impl Span {
 }
 
 impl Store {
-    /// Reads and caches about `bytes` of runs around `offset`. Empty if the segments changed meanwhile.
+    /// Reads and caches the runs around `offset`. Empty if the segments changed meanwhile.
     pub(super) async fn load(
         &self,
         log: &Rc<Log>,
         offset: Offset,
-        bytes: usize,
+        purpose: Purpose,
     ) -> Result<Vec<Run>> {
+        let bytes = match purpose {
+            Purpose::Glance => 0,
+            Purpose::Read | Purpose::ReadAhead => self.limits.read_bytes,
+        };
         let segment = {
             let state = log.state();
             let next = state.segments.get(
@@ -83,7 +96,11 @@ impl Store {
                 .await?;
             span.offsets.start = span.offsets.start.min(offset);
             let place = span.place(log);
-            let runs = self.read_span(log, span).await?;
+            let (positions, may_wait) = (span.positions.clone(), purpose != Purpose::ReadAhead);
+            let read = self
+                .read_bytes(log, segment.id, positions, may_wait)
+                .await?;
+            let runs = self.check_runs(log, span, read)?;
             // Otherwise the reader would ask for the same runs for ever.
             match runs.last().is_some_and(|last| last.end > offset) {
                 true => Ok(runs),
@@ -157,13 +174,6 @@ impl Store {
         })
     }
 
-    async fn read_span(&self, log: &Log, span: Span) -> Result<Vec<Run>> {
-        let bytes = self
-            .read_bytes(log, span.segment, span.positions.clone())
-            .await?;
-        self.check_runs(log, span, bytes)
-    }
-
     /// The runs in `bytes`, which were read from `span`.
     pub(super) fn check_runs(&self, log: &Log, span: Span, mut bytes: Bytes) -> Result<Vec<Run>> {
         let mut place = span.place(log);
@@ -212,6 +222,7 @@ impl Store {
                 log,
                 segment,
                 page.position..page.position + u64::from(page.length),
+                false,
             )
             .await?;
         let header = RunHeader::decode(place, &bytes);
@@ -256,6 +267,7 @@ impl Store {
                     log,
                     segment,
                     place.position..place.position + RUN_HEADER_BYTES as u64,
+                    false,
                 )
                 .await?;
             let header =
@@ -272,11 +284,19 @@ impl Store {
     }
 
     /// Short if the file is.
-    async fn read_bytes(&self, log: &Log, segment: u32, positions: Range<u64>) -> Result<Bytes> {
+    async fn read_bytes(
+        &self,
+        log: &Log,
+        segment: u32,
+        positions: Range<u64>,
+        may_wait: bool,
+    ) -> Result<Bytes> {
         let (lead, blocks) = Span::blocks(&positions);
         let length = (blocks.end - blocks.start) as usize;
         let _in_flight = self.reads_in_flight.acquire(length).await;
-        self.await_cold_room(length).await;
+        if !self.cold_cache.make_room(length) && may_wait {
+            self.await_cold_room(length).await;
+        }
         let buffer = self.read_blocks(log, segment, blocks).await?;
         let bytes = buffer.freeze_on(&self.cold_cache.meter);
         Ok(bytes.slice(bytes.len().min(lead)..))

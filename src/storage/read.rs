@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::error::Result;
 use super::index::Key;
+use super::load::Purpose;
 use super::run::Run;
 use super::segment::Segment;
 use super::{Log, Store};
@@ -148,11 +149,11 @@ impl Store {
                 return Ok(());
             }
             log.cache.borrow_mut().note_miss(offset);
-            let bytes = match cursor.is_glance {
-                true => 0,
-                false => self.limits.read_bytes,
+            let purpose = match cursor.is_glance {
+                true => Purpose::Glance,
+                false => Purpose::Read,
             };
-            for run in self.load(log, offset, bytes).await? {
+            for run in self.load(log, offset, purpose).await? {
                 if !cursor.is_done() && run.end > cursor.offset {
                     cursor.take(&run);
                     cursor.offset = cursor.offset.max(if cursor.full {
@@ -215,7 +216,7 @@ impl Store {
                 {
                     log.cache.borrow_mut().ahead_from = Some(offset);
                     // The read that needs these batches meets a failure again, and reports it.
-                    let _ = store.load(&log, offset, store.limits.read_bytes).await;
+                    let _ = store.load(&log, offset, Purpose::ReadAhead).await;
                 }
             });
         }

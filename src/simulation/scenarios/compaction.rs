@@ -61,6 +61,12 @@ impl Scenario {
     async fn start(&self) -> Result<(Shards, Partition), Refusal> {
         let shards = self.node.boot(1).await?;
         let partition = Partition::open(&shards.0[0], shards.log(GROUP).await)?;
+        // As in a broker, the replica lasts as long as its store, even after an error.
+        let (replica, env) = (partition.replica.clone(), &shards.0[0].store.env);
+        env.spawn(async move {
+            let _kept = replica;
+            std::future::pending().await
+        });
         partition.replica.until_leading().await?;
         let end = partition.high_watermark();
         assert!(end >= self.acknowledged_end.get(), "the log ends at {end}");

@@ -8,7 +8,7 @@ use crate::simulation::for_each_seed;
 
 #[test]
 fn a_fetch_that_fills_the_cache_itself_is_cut_short_instead_of_waiting() {
-    let reached = for_each_seed(10, async |world| {
+    let reached = for_each_seed(32, async |world| {
         let lone = Lone::new(&world);
         let fill = lone.life(async |lone| {
             let (_shards, served) = lone.start().await.unwrap();
