@@ -3,10 +3,11 @@
 import bisect
 import contextlib
 import resource
-import threading
 import time
 from pathlib import Path
 from typing import Self
+
+from background import repeating
 
 KTHREADD = 2
 SAMPLE_SECONDS = 0.1
@@ -47,23 +48,21 @@ class Usage:
     def __init__(self, *pids: int) -> None:
         self._pids = pids
         self._samples: list[tuple[float, float]] = []
-        self._done = threading.Event()
-        self._sampler = threading.Thread(target=self._sample_until_done)
+        self._sampling = repeating(self._sample, SAMPLE_SECONDS)
         self.seconds = self.cpu_seconds = self.load_cpu_seconds = 0.0
         self.written_bytes = 0
 
     def __enter__(self) -> Self:
         self._kernel_before, self._written_before = kernel_cpu_seconds(), written_bytes()
         self._sample()
-        self._sampler.start()
+        self._sampling.__enter__()
         self._started, self._load_before = time.monotonic(), load_cpu_seconds()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.seconds = time.monotonic() - self._started
         self.load_cpu_seconds = load_cpu_seconds() - self._load_before
-        self._done.set()
-        self._sampler.join()
+        self._sampling.__exit__(None, None, None)
         self._sample()
         kernel = kernel_cpu_seconds().items()
         kernel_seconds = sum(now - self._kernel_before.get(pid, 0) for pid, now in kernel)
@@ -87,7 +86,3 @@ class Usage:
         # A broker that has died is reported by the run that was using it.
         with contextlib.suppress(OSError):
             self._samples.append((time.time(), sum(map(cpu_seconds, self._pids))))
-
-    def _sample_until_done(self) -> None:
-        while not self._done.wait(SAMPLE_SECONDS):
-            self._sample()

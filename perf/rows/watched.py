@@ -1,14 +1,13 @@
 """The row about what metrics and ACLs cost."""
 
-import contextlib
 import os
-import threading
 import urllib.request
 from base64 import b64encode
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from background import repeating
 from brokers import Leat
 from contenders import ReleaseLeat, running_once
 from results import CPU_PER_RECORD, LEAT, Figures, Result, Runs
@@ -22,25 +21,17 @@ SCRAPE_SECONDS = 1
 OTHER_TOPICS = [f"--topic=t{number}{'' if number % 3 else '*'}" for number in range(2000)]
 
 
-@contextlib.contextmanager
-def scraping(leat: Leat) -> Iterator[None]:
+def scraping(leat: Leat) -> AbstractContextManager[None]:
     login = b64encode(f"admin:{PASSWORD}".encode()).decode()
     request = urllib.request.Request(f"{leat.http_url}/metrics")
     request.add_header("Authorization", f"Basic {login}")
-    opener, done = urllib.request.build_opener(urllib.request.ProxyHandler({})), threading.Event()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def scrape() -> None:
-        while not done.wait(SCRAPE_SECONDS):
-            with opener.open(request) as reply:
-                reply.read()
+        with opener.open(request) as reply:
+            reply.read()
 
-    with ThreadPoolExecutor(1) as pool:
-        scrapes = pool.submit(scrape)
-        try:
-            yield
-        finally:
-            done.set()
-        scrapes.result()
+    return repeating(scrape, SCRAPE_SECONDS)
 
 
 def run_watched(rig: Rig) -> Figures:

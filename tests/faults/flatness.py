@@ -4,10 +4,9 @@ import contextlib
 import csv
 import os
 import statistics
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
+from background import repeating
 from support.calls import MIB
 from support.disk import stored_bytes
 
@@ -40,27 +39,20 @@ def keeps_growing(values):
 @contextlib.contextmanager
 def staying_flat(broker, growing_logs, samples_path, say):
     """`growing_logs` names the directories of the partitions that keep everything."""
-    samples, ending, started = [], threading.Event(), time.monotonic()
+    samples, started = [], time.monotonic()
 
     def sample():
-        with samples_path.open("w", buffering=1, newline="") as file:
-            table = csv.writer(file)
-            table.writerow(("seconds", *MEASURES))
-            while not ending.wait(SAMPLE_SECONDS):
-                seconds, values = round(time.monotonic() - started), measure(broker, growing_logs)
-                samples.append(values)
-                table.writerow((seconds, *values))
-                if len(samples) % SAMPLES_A_REPORT == 0:
-                    say("minute %d: %s", seconds // 60, dict(zip(MEASURES, values, strict=True)))
+        seconds, values = round(time.monotonic() - started), measure(broker, growing_logs)
+        samples.append(values)
+        csv.writer(file).writerow((seconds, *values))
+        if len(samples) % SAMPLES_A_REPORT == 0:
+            say("minute %d: %s", seconds // 60, dict(zip(MEASURES, values, strict=True)))
 
     say("samples go to %s", samples_path)
-    with ThreadPoolExecutor(1) as thread:
-        sampling = thread.submit(sample)
-        try:
+    with samples_path.open("w", buffering=1, newline="") as file:
+        csv.writer(file).writerow(("seconds", *MEASURES))
+        with repeating(sample, SAMPLE_SECONDS):
             yield
-        finally:
-            ending.set()
-        sampling.result()
     columns = dict(zip(MEASURES, zip(*samples, strict=True), strict=True))
     for name, values in columns.items():
         thirds = medians_by_thirds(values)
