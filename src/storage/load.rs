@@ -22,9 +22,9 @@ const MEMORY_POLL: Duration = Duration::from_millis(2);
 /// what the other waits for, and nothing else would end that.
 const MEMORY_PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// One stretch between index points is enough.
+    /// The reader will not read on, so one stretch between index points is enough.
     Glance,
     Read,
     /// Never waits for memory, which may be held by the very request that will wait for this.
@@ -294,8 +294,9 @@ impl Store {
         let (lead, blocks) = Span::blocks(&positions);
         let length = (blocks.end - blocks.start) as usize;
         let _in_flight = self.reads_in_flight.acquire(length).await;
-        if !self.cold_cache.make_room(length) && may_wait {
-            self.await_cold_room(length).await;
+        match may_wait {
+            true => self.await_cold_room(length).await,
+            false => _ = self.cold_cache.make_room(length),
         }
         let buffer = self.read_blocks(log, segment, blocks).await?;
         let bytes = buffer.freeze_on(&self.cold_cache.meter);

@@ -27,8 +27,7 @@ pub struct Cursor {
     /// Slices of whole batches, in the buffers where they lie.
     pub batches: Vec<Bytes>,
     full: bool,
-    /// Its reader will not read on, so the disk is asked for no more than it needs.
-    is_glance: bool,
+    purpose: Purpose,
 }
 
 impl Cursor {
@@ -40,14 +39,14 @@ impl Cursor {
             at_least_one,
             batches: Vec::new(),
             full: false,
-            is_glance: false,
+            purpose: Purpose::Read,
         }
     }
 
     /// Takes one batch, and up to `max_bytes` if that needs no further read of the disk.
     pub fn glance(offsets: Range<Offset>, max_bytes: usize) -> Self {
         Self {
-            is_glance: true,
+            purpose: Purpose::Glance,
             ..Self::new(offsets, max_bytes, true)
         }
     }
@@ -101,16 +100,12 @@ impl Store {
         }
         if !cursor.batches.is_empty() && cursor.offset < placed_end {
             drop((state, cache));
-            if !cursor.is_glance {
+            if cursor.purpose == Purpose::Read {
                 self.read_ahead(log, cursor.offset, placed_end);
             }
             return;
         }
-        let first = state
-            .entries
-            .partition_point(|entry| entry.offset <= cursor.offset)
-            .saturating_sub(1);
-        for entry in state.entries.range(first..) {
+        for entry in state.entries_from(cursor.offset) {
             if cursor.is_done() {
                 break;
             }
@@ -130,7 +125,7 @@ impl Store {
         loop {
             log.check_open()?;
             self.read_cached(log, cursor);
-            if cursor.is_done() || (cursor.is_glance && !cursor.at_least_one) {
+            if cursor.is_done() || (cursor.purpose == Purpose::Glance && !cursor.at_least_one) {
                 return Ok(());
             }
             let offset = cursor.offset;
@@ -149,11 +144,7 @@ impl Store {
                 return Ok(());
             }
             log.cache.borrow_mut().note_miss(offset);
-            let purpose = match cursor.is_glance {
-                true => Purpose::Glance,
-                false => Purpose::Read,
-            };
-            for run in self.load(log, offset, purpose).await? {
+            for run in self.load(log, offset, cursor.purpose).await? {
                 if !cursor.is_done() && run.end > cursor.offset {
                     cursor.take(&run);
                     cursor.offset = cursor.offset.max(if cursor.full {

@@ -12,6 +12,8 @@ use super::entry::{Entry, EntryId, Membership, ReplicaId, Vote};
 use super::segment::{Chunk, Segment};
 use crate::record::Offset;
 
+const NEAR_END_ENTRIES: usize = 16;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LogState {
     /// The number of changes journalled. Replay skips those it has, and notices missing ones.
@@ -107,6 +109,23 @@ impl LogState {
     /// The log's end offset before the entry at `index`.
     pub fn offset_before(&self, index: u64) -> Offset {
         self.entry(index).map_or(self.end, |entry| entry.offset)
+    }
+
+    /// The entries from the last one that starts by `offset`.
+    pub(super) fn entries_from(&self, offset: Offset) -> impl Iterator<Item = &Entry> {
+        let has_begun = |entry: &Entry| entry.offset <= offset;
+        // Most readers are near the end, where a binary search would only miss the CPU's cache.
+        let back = self
+            .entries
+            .iter()
+            .rev()
+            .take(NEAR_END_ENTRIES)
+            .position(has_begun);
+        let begun = match back {
+            Some(back) => self.entries.len() - back,
+            None => self.entries.partition_point(has_begun),
+        };
+        self.entries.range(begun.saturating_sub(1)..)
     }
 
     /// The entries after those placed, with their indexes.
