@@ -47,6 +47,7 @@ pub mod server;
 mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;
+mod tcp;
 #[cfg(feature = "server")]
 mod transactions;
 #[cfg(all(test, feature = "server"))]

@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 
 use super::{Error, Result, Security};
 use crate::security::Stream;
+use crate::tcp::WakeMark;
 
 /// Below this size, copying a payload is cheaper than giving the kernel another slice.
 pub const COPY_BYTES_MAX: usize = 2048;
@@ -24,6 +25,8 @@ const SLICES_MAX: usize = 1024;
 const FRAME_BYTES_MAX: usize = 512 << 20;
 const READ_BYTES_MIN: usize = 4096;
 const READ_AHEAD_BYTES_MAX: usize = 64 << 10;
+/// Half of what Linux lets a sender have unacknowledged by default, so it need not stop.
+const WAKE_MARK_BYTES_MAX: usize = 2 << 20;
 
 pub struct Socket {
     address: String,
@@ -34,6 +37,7 @@ pub struct Socket {
     inbox: BytesMut,
     /// The room to offer a read. It grows while reads fill it.
     read_bytes: usize,
+    wake_mark: WakeMark,
 }
 
 impl Socket {
@@ -56,6 +60,7 @@ impl Socket {
             tail: BytesMut::new(),
             inbox: BytesMut::new(),
             read_bytes: READ_BYTES_MIN,
+            wake_mark: WakeMark::default(),
         })
     }
 
@@ -168,6 +173,11 @@ impl Socket {
         if self.inbox.capacity() - self.inbox.len() <= missing_bytes.max(self.read_bytes / 4) {
             let room = self.read_bytes.max(missing_bytes + READ_BYTES_MIN);
             self.inbox.reserve(room);
+        }
+        // A TLS session may hold some of the missing bytes already.
+        if let Stream::Plain(tcp) = &self.stream {
+            let mark = WakeMark::expecting(missing_bytes.min(WAKE_MARK_BYTES_MAX));
+            mark.replace(std::mem::replace(&mut self.wake_mark, mark), tcp);
         }
         let read = ready!(pin!(self.stream.read_buf(&mut self.inbox)).poll(cx));
         if self.inbox.len() == self.inbox.capacity() {

@@ -175,6 +175,13 @@ impl Inbound {
             .0
     }
 
+    /// Yields when there is more to read, or the client hangs up. It is safe to cancel.
+    pub async fn has_more(&self) {
+        if self.buffer.len() == self.start {
+            self.socket.readable().await;
+        }
+    }
+
     /// Yields when the client hangs up, even with requests unread. It is safe to cancel.
     pub async fn closed(&mut self) {
         let socket = &self.socket;
@@ -212,7 +219,7 @@ impl Inbound {
         let transfer = Transfer::start(self.broker.clock());
         while bytes.len() < length {
             let received = bytes.len();
-            let receive = self.socket.receive(bytes, length - received);
+            let receive = self.socket.receive_part(bytes, length - received);
             bytes = transfer
                 .step(received, || budget.is_contended(), receive)
                 .await?;

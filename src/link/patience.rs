@@ -62,3 +62,26 @@ impl<'a> Transfer<'a> {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_silent_client_has_ten_minutes_or_a_second_if_it_is_in_the_way() {
+        for (is_in_the_way, allowed_seconds) in [(false, 600), (true, 1)] {
+            let clock = Clock::default();
+            let transfer = Transfer::start(&clock);
+            let mut step = pin!(transfer.step::<()>(0, || is_in_the_way, pending()));
+            let given_up_at = (0..1000).find(|seconds| {
+                clock.advance(Duration::from_secs(*seconds), 0);
+                step.as_mut().now_or_never().is_some()
+            });
+            assert_eq!(given_up_at, Some(allowed_seconds));
+        }
+    }
+}

@@ -1,17 +1,20 @@
 //! Where each leader's records begin, by which consumers notice truncation.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::record::{LeaderEpoch, Offset};
 
 /// Rising in both epoch and offset. An epoch without records gives way to the next.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Epochs(Vec<(LeaderEpoch, Offset)>);
+pub struct Epochs(SmallVec<[(LeaderEpoch, Offset); 2]>);
 
 impl Epochs {
     pub fn note(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.0.last().is_none_or(|last| last.0 != epoch) {
-            self.0.pop_if(|last| last.1 == offset);
+            if self.0.last().is_some_and(|last| last.1 == offset) {
+                self.0.pop();
+            }
             self.0.push((epoch, offset));
         }
     }

@@ -146,7 +146,7 @@ async fn read_rest(socket: &Socket, start: &[u8], length: usize) -> io::Result<B
     frame.try_reserve_exact(length)?;
     frame.extend_from_slice(start);
     while let missing_bytes @ 1.. = length - frame.len() {
-        frame = socket.receive(frame, missing_bytes).await?;
+        frame = socket.receive_part(frame, missing_bytes).await?;
     }
     Ok(frame.into())
 }

@@ -1,6 +1,5 @@
 //! The real disk: direct I/O in which every write is synced, driven through the shard's ring.
 
-use std::cell::Cell;
 use std::ffi::CString;
 use std::future::ready;
 use std::io::{self, ErrorKind};
@@ -25,6 +24,7 @@ const READ_PRIORITY: u16 = (2 << 13) | 7;
 
 pub struct DirectDisk {
     pub ring: Rc<Ring>,
+    pub syncing: Rc<Syncing>,
     /// Files are opened for reading only, and none is created.
     pub is_read_only: bool,
 }
@@ -56,7 +56,7 @@ impl DirectDisk {
         Ok(DirectFile {
             ring: self.ring.clone(),
             fd,
-            syncing: Cell::default(),
+            syncing: self.syncing.clone(),
         })
     }
 
@@ -134,7 +134,7 @@ impl Disk for DirectDisk {
 struct DirectFile {
     ring: Rc<Ring>,
     fd: Rc<OwnedFd>,
-    syncing: Cell<Syncing>,
+    syncing: Rc<Syncing>,
 }
 
 impl DirectFile {
@@ -176,15 +176,13 @@ impl DiskFile for DirectFile {
 
     fn overwrite(&self, position: u64, bytes: Bytes) -> Pending<'_, ()> {
         Box::pin(async move {
-            let (_committing, began, length) =
-                (self.ring.commits.clone(), Instant::now(), bytes.len());
-            if self.syncing.get().is_apart(began) {
+            let (_committing, began, length) = (self.syncing.begin(), Instant::now(), bytes.len());
+            if self.syncing.is_apart(began) {
                 self.write_with(position, bytes, 0).await?;
                 return self.sync().await;
             }
             self.write_with(position, bytes, libc::RWF_DSYNC).await?;
-            self.syncing
-                .update(|it| it.after(length, began, Instant::now()));
+            self.syncing.note(length, began, Instant::now());
             Ok(())
         })
     }
@@ -225,5 +223,44 @@ impl DiskFile for DirectFile {
 
     fn length(&self) -> io::Result<u64> {
         Ok(rustix::fs::fstat(&self.fd)?.st_size as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn finish<T>(ring: &Ring, operation: impl Future<Output = T>) -> T {
+        let mut operation = pin!(operation);
+        loop {
+            match operation.as_mut().now_or_never() {
+                Some(outcome) => return outcome,
+                None => ring.turn(true),
+            }
+        }
+    }
+
+    /// The null device takes every write and refuses `fdatasync`, which shows who calls that.
+    #[test]
+    fn a_commit_that_is_synced_apart_fails_if_its_sync_does() {
+        let disk = DirectDisk {
+            ring: Rc::new(Ring::new().unwrap()),
+            syncing: Rc::default(),
+            is_read_only: false,
+        };
+        let commit = async || {
+            let file = disk.open_with("/dev/null".as_ref(), libc::O_WRONLY).await?;
+            file.overwrite(0, Bytes::from_static(b"commit")).await
+        };
+        finish(&disk.ring, commit()).unwrap();
+        let (began, ended) = (Instant::now(), Instant::now() + Duration::from_secs(60));
+        (0..3).for_each(|_| disk.syncing.note(1, began, ended));
+        let error = finish(&disk.ring, commit()).unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::EINVAL));
     }
 }

@@ -1,6 +1,6 @@
 //! Pinned shards and what they run on: disk, sockets, clock, memory and cross-core queues.
 //!
-//! This is the only importer of glommio and `io-uring`, and the only home of `unsafe`.
+//! This is the only importer of glommio and `io-uring`, and the home of nearly all `unsafe`.
 #![allow(unsafe_code)]
 
 mod allocator;

@@ -8,7 +8,7 @@ use std::time::Duration;
 const POLL_MAX: Duration = Duration::from_micros(200);
 const CONFIDENCE_TO_POLL: u32 = 8;
 /// Beside a spell of work this long, a wake-up is too cheap to spend a core on avoiding.
-const LONG_SPELL: Duration = Duration::from_millis(1);
+const LONG_SPELL: Duration = Duration::from_micros(60);
 const REST_AFTER_LONG_SPELL: Duration = Duration::from_millis(10);
 /// A yield this long gave another program a whole time slice, which a sleeper would have cut short.
 const SHARED_CORE_YIELD: Duration = Duration::from_millis(1);

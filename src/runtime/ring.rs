@@ -7,7 +7,6 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{EnterFlags, IoUring, cqueue, squeue};
@@ -19,8 +18,6 @@ const COMPLETION_ENTRIES: u32 = 4096;
 pub struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
-    /// A commit holds a clone while it is at the disk.
-    pub commits: Rc<()>,
 }
 
 #[derive(Default)]
@@ -55,12 +52,7 @@ impl Ring {
         Ok(Self {
             uring: RefCell::new(uring),
             slots: RefCell::default(),
-            commits: Rc::default(),
         })
-    }
-
-    pub fn is_committing(&self) -> bool {
-        Rc::strong_count(&self.commits) > 1
     }
 
     pub fn register<T>(&self, call: impl FnOnce(io_uring::Submitter) -> T) -> T {

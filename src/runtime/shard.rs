@@ -20,6 +20,7 @@ use super::direct::DirectDisk;
 use super::load::Load;
 use super::polling::{Awaited, Polling};
 use super::ring::Ring;
+use super::syncing::Syncing;
 use super::{Clock, Env, Inbox, Socket, ZeroCopy, give_way_to_kernel_workers};
 
 /// Tasks that keep waking each other get this many rounds before I/O has its turn.
@@ -30,6 +31,7 @@ const ROUNDS_PER_TURN: usize = 16;
 pub struct Shard {
     pub env: Env,
     ring: Rc<Ring>,
+    syncing: Rc<Syncing>,
     load: Rc<Load>,
 }
 
@@ -40,12 +42,13 @@ impl Shard {
     }
 
     pub fn socket(&self, fd: OwnedFd, zero_copy: ZeroCopy) -> Socket {
-        Socket::new(self.ring.clone(), fd, zero_copy)
+        Socket::new(self.ring.clone(), self.syncing.clone(), fd, zero_copy)
     }
 
     pub fn read_only_env(&self) -> Env {
         let disk = Rc::new(DirectDisk {
             ring: self.ring.clone(),
+            syncing: self.syncing.clone(),
             is_read_only: true,
         });
         Env {
@@ -138,10 +141,11 @@ impl EventLoop {
     }
 
     async fn run<F: Future<Output = ()> + 'static>(mut self, main: impl FnOnce(Shard) -> F) {
-        let polls = self.polls.clone();
+        let (polls, syncing) = (self.polls.clone(), Rc::<Syncing>::default());
         let env = Env {
             disk: Rc::new(DirectDisk {
                 ring: self.ring.clone(),
+                syncing: syncing.clone(),
                 is_read_only: false,
             }),
             clock: self.clock.clone(),
@@ -153,6 +157,7 @@ impl EventLoop {
         env.spawn(main(Shard {
             env: env.clone(),
             ring,
+            syncing: syncing.clone(),
             load: load.clone(),
         }));
         loop {
@@ -160,7 +165,7 @@ impl EventLoop {
             let idle = self.run_tasks().await;
             let has_worked = self.polls.get() != before;
             if has_worked {
-                let next = match self.ring.is_committing() {
+                let next = match syncing.is_under_way() {
                     true => Awaited::Disk,
                     false => Awaited::Clients,
                 };

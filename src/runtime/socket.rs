@@ -12,13 +12,18 @@ use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
 use super::Tls;
 use super::ring::Ring;
+use super::syncing::Syncing;
+use crate::tcp::WakeMark;
 
 /// Below this, pinning pages and waiting for their release costs more than a copy.
 const ZERO_COPY_BYTES_MIN: usize = 64 << 10;
 /// Pinned pages count against the memlock limit, which is often 8 MiB for the whole process.
 const ZERO_COPY_BYTES_MAX: usize = 1 << 20;
 /// The shard does the copying, and its other work waits meanwhile.
-const COPIED_BYTES_MAX: usize = 256 << 10;
+const COPIED_BYTES_MAX: usize = 1 << 20;
+const COPIED_BYTES_MAX_WHILE_COMMITTING: usize = 256 << 10;
+/// A client at the least rate allowed still wakes its reader twice a second.
+const WAKE_MARK_BYTES_MAX: usize = 128 << 10;
 const SLICES_MAX: usize = libc::UIO_MAXIOV as usize;
 
 // From linux/io_uring.h.
@@ -38,21 +43,30 @@ pub enum ZeroCopy {
 
 pub struct Socket {
     ring: Rc<Ring>,
+    syncing: Rc<Syncing>,
     fd: Rc<OwnedFd>,
     zero_copy: Rc<Cell<ZeroCopy>>,
     /// The last receive emptied the kernel's buffer, so the next should wait before it tries.
     drained: Cell<bool>,
+    wake_mark: Cell<WakeMark>,
     is_shut: Cell<bool>,
     tls: Option<Box<Tls>>,
 }
 
 impl Socket {
-    pub(super) fn new(ring: Rc<Ring>, fd: OwnedFd, zero_copy: ZeroCopy) -> Self {
+    pub(super) fn new(
+        ring: Rc<Ring>,
+        syncing: Rc<Syncing>,
+        fd: OwnedFd,
+        zero_copy: ZeroCopy,
+    ) -> Self {
         Self {
             ring,
+            syncing,
             fd: Rc::new(fd),
             zero_copy: Rc::new(Cell::new(zero_copy)),
             drained: Cell::new(false),
+            wake_mark: Cell::default(),
             is_shut: Cell::new(false),
             tls: None,
         }
@@ -77,6 +91,25 @@ impl Socket {
             None => self.receive_raw(buffer, limit).await,
             Some(tls) => tls.receive(self, buffer, limit).await,
         }
+    }
+
+    /// Like [`Self::receive`], for the `missing_bytes` of a frame, which it waits for in large steps.
+    pub async fn receive_part(&self, frame: Vec<u8>, missing_bytes: usize) -> io::Result<Vec<u8>> {
+        // A TLS session may hold some of them already.
+        if self.tls.is_none() {
+            self.expect(missing_bytes.min(WAKE_MARK_BYTES_MAX));
+        }
+        let length = frame.len() + missing_bytes;
+        let frame = self.receive(frame, missing_bytes).await?;
+        if frame.len() == length {
+            self.expect(0);
+        }
+        Ok(frame)
+    }
+
+    fn expect(&self, bytes: usize) {
+        let mark = WakeMark::expecting(bytes);
+        mark.replace(self.wake_mark.replace(mark), &self.fd);
     }
 
     /// Sends some leading bytes of `slices`, and says how many.
@@ -131,8 +164,12 @@ impl Socket {
                 _ => return sent,
             }
         }
+        let bytes_max = match self.syncing.is_under_way() {
+            true => COPIED_BYTES_MAX_WHILE_COMMITTING,
+            false => COPIED_BYTES_MAX,
+        };
         if let [only] = slices {
-            let length = only.len().min(COPIED_BYTES_MAX) as u32;
+            let length = only.len().min(bytes_max) as u32;
             let entry = opcode::Send::new(self.raw(), only.as_ptr(), length);
             let entry = entry.flags(libc::MSG_NOSIGNAL).build();
             // SAFETY: `Bytes` is immutable, and its memory does not move with it.
@@ -140,7 +177,7 @@ impl Socket {
                 .await
                 .0;
         }
-        let message = Message::new(slices, COPIED_BYTES_MAX);
+        let message = Message::new(slices, bytes_max);
         let entry =
             opcode::SendMsg::new(self.raw(), &message.header).flags(libc::MSG_NOSIGNAL as u32);
         // SAFETY: the message is on the heap, and owns its vectors and their bytes.
@@ -169,7 +206,16 @@ impl Socket {
 
     /// Yields when the peer has closed its end.
     pub async fn hung_up(&self) {
-        let entry = opcode::PollAdd::new(self.raw(), libc::POLLRDHUP as u32).build();
+        self.poll(libc::POLLRDHUP).await;
+    }
+
+    /// Yields when the kernel has bytes to receive, or the peer has closed its end.
+    pub async fn readable(&self) {
+        self.poll(libc::POLLIN).await;
+    }
+
+    async fn poll(&self, events: libc::c_short) {
+        let entry = opcode::PollAdd::new(self.raw(), events as u32).build();
         // SAFETY: the entry refers only to the descriptor.
         let _ = unsafe { self.ring.start(entry, self.fd.clone()) }.await;
     }

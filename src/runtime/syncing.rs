@@ -4,6 +4,8 @@
 //! A program that keeps that core busy makes each wait for the scheduler's tick. A separate
 //! `fdatasync` runs on the shard's own core, and costs a little more when nothing is in the way.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// Larger writes may be slow for their size alone.
@@ -14,27 +16,37 @@ const SLOW: Duration = Duration::from_millis(2);
 const SLOW_COUNT_MIN: u32 = 3;
 const APART_FOR: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Default)]
+/// One for each shard.
+#[derive(Default)]
 pub struct Syncing {
+    /// A commit holds a clone while it is at the disk.
+    commits: Rc<()>,
     /// A bit for each recent write, set if it was slow.
-    slow: u8,
-    apart_until: Option<Instant>,
+    slow: Cell<u8>,
+    apart_until: Cell<Option<Instant>>,
 }
 
 impl Syncing {
-    pub fn is_apart(self, now: Instant) -> bool {
-        self.apart_until.is_some_and(|until| now < until)
+    /// The commit is under way until the result is dropped.
+    pub fn begin(&self) -> Rc<()> {
+        self.commits.clone()
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        Rc::strong_count(&self.commits) > 1
+    }
+
+    pub fn is_apart(&self, now: Instant) -> bool {
+        self.apart_until.get().is_some_and(|until| now < until)
     }
 
     /// Takes note of a write that synced itself.
-    pub fn after(self, bytes: usize, began: Instant, ended: Instant) -> Self {
-        let slow = self.slow << 1 | u8::from(bytes <= JUDGED_BYTES_MAX && ended - began >= SLOW);
-        match slow.count_ones() >= SLOW_COUNT_MIN {
-            true => Self {
-                slow: 0,
-                apart_until: Some(ended + APART_FOR),
-            },
-            false => Self { slow, ..self },
+    pub fn note(&self, bytes: usize, began: Instant, ended: Instant) {
+        let is_slow = bytes <= JUDGED_BYTES_MAX && ended - began >= SLOW;
+        self.slow.update(|slow| slow << 1 | u8::from(is_slow));
+        if self.slow.get().count_ones() >= SLOW_COUNT_MIN {
+            self.slow.set(0);
+            self.apart_until.set(Some(ended + APART_FOR));
         }
     }
 }
@@ -46,11 +58,11 @@ mod tests {
     #[test]
     fn only_a_run_of_slow_small_writes_sets_the_sync_apart() {
         for (bytes, every, is_apart) in [(4096, 2, true), (4096, 4, false), (1 << 20, 1, false)] {
-            let (mut syncing, mut now) = (Syncing::default(), Instant::now());
+            let (syncing, mut now) = (Syncing::default(), Instant::now());
             for count in 0..20 {
                 let began = now;
                 now += if count % every == 0 { SLOW } else { SLOW / 20 };
-                syncing = syncing.after(bytes, began, now);
+                syncing.note(bytes, began, now);
             }
             assert_eq!(syncing.is_apart(now), is_apart, "one in {every} is slow");
             assert!(!syncing.is_apart(now + APART_FOR));
