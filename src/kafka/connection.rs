@@ -147,12 +147,19 @@ async fn answer_alone(
     if bytes.len() > BUFFER_BYTES {
         lease.resize(lease.amount() * DECODED_GROWTH);
     }
+    let is_fetch = bytes.starts_with(&(ApiKey::Fetch as i16).to_be_bytes());
     let answer = Box::pin(async {
         pipeline.drained().await;
         session.broker.memory().reply_room().await;
         session.answer(bytes).await
     });
-    let reply = match select(answer, pin!(inbound.abandoned(&lease))).await {
+    let abandoned = async {
+        if is_fetch {
+            session.watch_for_next_request(inbound).await;
+        }
+        inbound.abandoned(&lease).await
+    };
+    let reply = match select(answer, pin!(abandoned)).await {
         Either::Left((reply, _)) => reply,
         Either::Right((error, _)) => return Err(error),
     };

@@ -1,9 +1,11 @@
 //! Fetch: reads the session's partitions, and replies with their batches by reference.
 
 use std::mem::take;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
 use super::Session;
@@ -53,7 +55,8 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         }
     };
 
-    let results = read(connection, &mut session, limits, isolation(read_committed)).await;
+    let results =
+        read_or_give_way(connection, &mut session, limits, isolation(read_committed)).await;
     let batches = results
         .iter()
         .flat_map(|it| &it.1)
@@ -67,6 +70,37 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         .fetch_session
         .set(lease.map(|lease| (session, lease)));
     Ok(reply.finish())
+}
+
+async fn read_or_give_way(
+    connection: &Session,
+    session: &mut FetchSession,
+    limits: FetchLimits,
+    isolation: Isolation,
+) -> Vec<Reading> {
+    let leaves_out = |group| {
+        let catalog = connection.broker.catalog();
+        (catalog.require_group(group)).is_ok_and(|(topic, number)| !session.has(topic, number))
+    };
+    let impatience = connection.impatience(connection.starting_partition().map(leaves_out));
+    if let Either::Right((readings, _)) = select(
+        pin!(impatience),
+        pin!(read(connection, session, limits, isolation)),
+    )
+    .await
+    {
+        return readings;
+    }
+    // What the dropped read had learnt is not in the session.
+    session.vigil.stir_all();
+    let max_wait = Duration::ZERO;
+    read(
+        connection,
+        session,
+        FetchLimits { max_wait, ..limits },
+        isolation,
+    )
+    .await
 }
 
 /// The slots are the partitions' indexes in the session.

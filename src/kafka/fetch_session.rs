@@ -3,7 +3,7 @@
 //! A session lives and dies with its connection. A consumer that reconnects is told that its
 //! session is gone and starts another, as it does when Kafka evicts one.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
@@ -11,6 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::codec::{FetchRequest, TopicRef, Wanted};
 use crate::broker::Vigil;
+use crate::cluster::Topic;
 use crate::error::ErrorCode;
 use crate::record::Offset;
 use crate::runtime::{Budget, Lease};
@@ -30,8 +31,9 @@ pub(super) struct FetchSession {
     read_committed: bool,
     pub partitions: IndexMap<(TopicRef, i32), Position>,
     pub vigil: Vigil,
-    /// One copy of each topic's name, which keeps no request's frame in memory.
-    names: HashSet<StrBytes>,
+    /// One copy of each topic's name, which keeps no request's frame in memory, and how many
+    /// partitions share it.
+    names: HashMap<StrBytes, usize>,
 }
 
 #[derive(Debug, Default)]
@@ -79,16 +81,8 @@ impl FetchSession {
             session.vigil.stir(index);
             session.partitions[index].wanted = wanted;
         }
-        if request.session_epoch > 0 && !request.forgotten.is_empty() {
-            for key in &request.forgotten {
-                if let Some((index, ..)) = session.partitions.swap_remove_full(key) {
-                    session.vigil.stir(index);
-                }
-            }
-            let topics = session.partitions.keys();
-            session.names = topics
-                .filter_map(|(topic, _)| name_of(topic).cloned())
-                .collect();
+        if request.session_epoch > 0 {
+            request.forgotten.iter().for_each(|key| session.forget(key));
         }
         if session.id != 0 && session.partitions.len() > SESSION_PARTITIONS_MAX {
             return Err(ErrorCode::FetchSessionIdNotFound);
@@ -100,11 +94,34 @@ impl FetchSession {
     fn add(&mut self, (mut topic, number): (TopicRef, i32)) -> usize {
         if let (TopicRef::Name(name), true) = (&mut topic, self.id != 0) {
             let copy = || StrBytes::from_string(name.to_string());
-            *name = self.names.get(&*name).cloned().unwrap_or_else(copy);
-            self.names.insert(name.clone());
+            let known = self.names.get_key_value(&*name);
+            *name = known.map_or_else(copy, |(known, _)| known.clone());
+            *self.names.entry(name.clone()).or_default() += 1;
         }
         let position = Position::default();
         self.partitions.insert_full((topic, number), position).0
+    }
+
+    pub fn has(&self, topic: &Topic, number: i32) -> bool {
+        let name = StrBytes::from_string(topic.name.clone());
+        [TopicRef::Id(topic.id), TopicRef::Name(name)]
+            .into_iter()
+            .any(|topic| self.partitions.contains_key(&(topic, number)))
+    }
+
+    fn forget(&mut self, key: &(TopicRef, i32)) {
+        let Some((index, ..)) = self.partitions.swap_remove_full(key) else {
+            return;
+        };
+        self.vigil.stir(index);
+        if let TopicRef::Name(name) = &key.0
+            && let Some(count) = self.names.get_mut(name)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.names.remove(name);
+            }
+        }
     }
 
     /// Like `resume`, and reserves the session's memory. Without that, a new session is declined
@@ -128,16 +145,9 @@ impl FetchSession {
     /// Reserves the memory to keep this session between fetches. Sessions only save traffic, so
     /// they leave half of the budget to others.
     fn reserve(&self, budget: &Rc<Budget>) -> Option<Lease> {
-        let names_bytes: usize = self.names.iter().map(|it| NAME_BYTES + it.len()).sum();
+        let names_bytes: usize = self.names.keys().map(|it| NAME_BYTES + it.len()).sum();
         let bytes = self.partitions.capacity() * POSITION_BYTES + names_bytes;
         (budget.used() + bytes <= budget.limit() / 2).then(|| budget.take(bytes))
-    }
-}
-
-fn name_of(topic: &TopicRef) -> Option<&StrBytes> {
-    match topic {
-        TopicRef::Name(name) => Some(name),
-        TopicRef::Id(_) => None,
     }
 }
 
@@ -179,6 +189,15 @@ mod tests {
         let session = FetchSession::resume(Some(session), next).unwrap();
         let offset = |number| Some(session.partitions.get(&key(number))?.wanted.offset);
         assert_eq!([0, 1, 2, 3].map(offset), [None, Some(0), Some(1), Some(1)]);
+    }
+
+    #[test]
+    fn a_name_is_kept_until_its_last_partition_is_forgotten() {
+        let mut session = open(0..2);
+        for (number, name_count) in [(0, 1), (0, 1), (1, 0)] {
+            session.forget(&key(number));
+            assert_eq!(session.names.len(), name_count);
+        }
     }
 
     #[test]

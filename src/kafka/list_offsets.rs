@@ -38,6 +38,9 @@ impl Handler for ListOffsetsRequest {
                 *ask = Err(invalid_request("a partition is named twice"));
             }
         }
+        if let [Ok((target, _))] = &asks[..] {
+            session.note_lone_offset(target.group);
+        }
         let isolation = isolation(self.isolation_level == 1);
         let results = on_accepted(asks, async |asks| {
             session.broker.list_offsets(asks, isolation).await

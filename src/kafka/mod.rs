@@ -32,6 +32,7 @@ mod quotas;
 mod reassignments;
 mod sasl;
 mod session;
+mod start_up;
 mod transactions;
 mod translate;
 mod users;

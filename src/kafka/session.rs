@@ -10,6 +10,7 @@ use super::api::Api;
 use super::codec::{Call, Close, Reader};
 use super::fetch_session::FetchSession;
 use super::private::PrivateApi;
+use super::start_up::StartUp;
 use super::{api_versions, produce};
 use crate::access::Direction;
 use crate::broker::{Access, Broker, Caller, Throttle};
@@ -22,6 +23,7 @@ pub struct Session {
     pub(super) throttle: Throttle,
     /// Taken out while a fetch is being answered.
     pub(super) fetch_session: Cell<Option<(FetchSession, Lease)>>,
+    pub(super) start_up: StartUp,
 }
 
 impl Session {
@@ -31,6 +33,7 @@ impl Session {
             broker,
             caller,
             fetch_session: Cell::new(None),
+            start_up: StartUp::default(),
         }
     }
 
