@@ -1,5 +1,6 @@
 """Where replicas are put, and metadata that is the same on every broker and outlives any."""
 
+import time
 from collections import Counter
 
 from support.batches import batch
@@ -102,6 +103,22 @@ def test_partitions_serve_without_a_controller(cluster):
     cluster.start(2)
     cluster.await_brokers()
     cluster.create_topic(replication_factor=2)
+
+
+def test_a_change_without_a_controller_is_refused_after_five_seconds_and_never_made(cluster):
+    cluster.await_rest()
+    cluster.kill(1, 2)
+    cluster.await_brokers()
+    with cluster.client(3) as client:
+        # While broker 3 still takes itself for the controller, the outcome is in doubt instead.
+        eventually(lambda: client.try_create_topic("early").error_code == Error.NOT_CONTROLLER)
+        started = time.monotonic()
+        assert client.try_create_topic("refused").error_code == Error.NOT_CONTROLLER
+        assert 4.5 < time.monotonic() - started < 15
+    cluster.start(2)
+    cluster.await_brokers()
+    cluster.create_topic(replication_factor=2)
+    assert "refused" not in [topic.name for topic in cluster.metadata(3).topics]
 
 
 def test_everything_outlives_a_kill_of_the_whole_cluster(cluster):
