@@ -17,8 +17,10 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]  # public, but
 
 from authority import Authority
 from brokers import JVM_PRODUCTION, ROOT, Broker, Kafka, Leat, Settings, free_port, leat_binary
+from usage import cpu_seconds
 
 TIDY_SECONDS_MAX = 60
+QUIET_SECONDS, QUIET_SHARE = 0.05, 0.03
 # On one core few threads switch least, but threads that wait for syncs have to be many.
 IO_THREADS, SYNC_IO_THREADS = 2, 8
 
@@ -33,6 +35,16 @@ class ReleaseLeat(Leat):
     def journal_files(self) -> list[int]:
         """Their numbers, which rise as the journal's ring turns."""
         return sorted(int(path.stem) for path in self.data_dir.glob("shards/*/0/*.journal"))
+
+    def await_quiet(self) -> None:
+        """It removes a deleted topic's files in the background, which would slow the next run."""
+        deadline = time.monotonic() + TIDY_SECONDS_MAX
+        while time.monotonic() < deadline:
+            before = cpu_seconds(self.pid)
+            time.sleep(QUIET_SECONDS)
+            if cpu_seconds(self.pid) - before < QUIET_SECONDS * QUIET_SHARE:
+                return
+        raise RuntimeError("Leat did not fall idle after a topic was deleted")
 
 
 class TunedKafka(Kafka):

@@ -58,6 +58,13 @@ def timing(seconds: float, warmup_seconds: float) -> list[str]:
     return [f"--duration={seconds * 1000:.0f}ms", f"--warmup={warmup_seconds * 1000:.0f}ms"]
 
 
+def settle(broker: Broker | Members) -> None:
+    """Keeps what one run leaves to be done in the background out of the next."""
+    if isinstance(broker, ReleaseLeat):
+        broker.await_quiet()
+    os.sync()
+
+
 def until_no_gain(what: str, trial: Callable[[], float], seconds_max: float) -> None:
     speeds: list[float] = []
     deadline = time.monotonic() + seconds_max
@@ -165,12 +172,13 @@ class Rig:
         return {MACHINE: {name: self._ceilings[MACHINE][name] for name in names}}
 
     def new_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> ReleaseLeat:
-        """One that is not yet started."""
+        """One that is not yet started, with a shard for each of `cores`."""
         self._pause_kafka()
-        settings = {"memory": f"{memory_mib or self.plan.memory_mib}MiB"}
+        cores = cores or [self.broker_core]
+        settings = {"memory": f"{memory_mib or self.plan.memory_mib}MiB", "shards": str(len(cores))}
         settings |= self._authority.leat_settings() if self._tls else {}
         directory = self.directory / f"leat-{next(self._numbers)}"
-        return ReleaseLeat(directory, cores=cores or [self.broker_core], settings=settings)
+        return ReleaseLeat(directory, cores=cores, settings=settings)
 
     @contextlib.contextmanager
     def own_leat(self, memory_mib: int = 0, cores: Sequence[int] = ()) -> Iterator[ReleaseLeat]:
@@ -266,7 +274,7 @@ class Rig:
         self.leat(broker, "topic", "delete", name)
         if isinstance(broker, TunedKafka):
             broker.await_removal(name)
-        os.sync()
+        settle(broker)
 
     @contextlib.contextmanager
     def ready_topic(self, who: str, partitions: int) -> Iterator[str]:

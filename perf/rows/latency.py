@@ -20,13 +20,14 @@ from results import (
     Result,
     Runs,
 )
-from rig import Rig, timing
+from rig import Rig, settle, timing
 from rows.row import Row, Verdict, at_most, by_latency, each, or_tie
 from rows.throughput import EVERYONE, KEYED
 
 DELETING, UNDISTURBED = "Leat, deleting", "Leat, steady"
 DELETED = "share of records deleted by the end"
 ADAPTIVE = "adaptive"
+UNDISTURBED_SECONDS_MAX = 120
 
 
 def measure_ping(rig: Rig) -> Runs:
@@ -105,7 +106,9 @@ def measure_retention(rig: Rig) -> Runs:
         return by_latency(run) | {DELETED: deleted / run.result["checked_records"]}
 
     def undisturbed() -> Figures:
-        return by_latency(rig.bench(LEAT, "steady", "--rate", rate))
+        # A shorter run would meet fewer checkpoints. Nothing is deleted, so the disk sets a limit.
+        length = min(seconds, UNDISTURBED_SECONDS_MAX)
+        return by_latency(rig.bench(LEAT, "steady", "--rate", rate, seconds=length))
 
     return rig.alternate({DELETING: deleting, UNDISTURBED: undisturbed})
 
@@ -130,6 +133,7 @@ def measure_sweep(rig: Rig) -> Runs:
     for _ in range(rig.plan.repeats):
         flags = (*words, *timing(seconds, seconds / 3), *same_rates)
         points = json.loads(rig.leat(rig.broker(NATIVE), "bench", "sweep", *flags))["points"]
+        settle(rig.broker(NATIVE))
         rates = sorted({point["rate"] for point in points})
         same_rates = same_rates or [f"--rates={','.join(map(str, rates))}"]
         for point in filter(lambda point: point["sustained"], points):

@@ -41,10 +41,9 @@ class RoundTrip:
 
 
 def measure_clients(rig: Rig) -> Runs:
-    trip = RoundTrip(rig, lines.events(), 1 / 30)
-    # The JVM's start makes Java's runs slow.
-    runs = beside_kafka(rig, partial(trip.by_stage, "Java", clients.java()), rig.plan.slow_repeats)
-    for name, client in (("librdkafka", clients.KCAT), ("franz-go", clients.franz_go())):
+    trip, runs = RoundTrip(rig, lines.events(), 1 / 30), Runs()
+    libraries = {"Java": clients.java(), "librdkafka": clients.KCAT, "franz-go": clients.franz_go()}
+    for name, client in libraries.items():
         runs |= beside_kafka(rig, partial(trip.by_stage, name, client))
     return runs
 
@@ -61,7 +60,7 @@ CLIENTS = Row(
 def measure_cli(rig: Rig) -> Runs:
     trip, runs = RoundTrip(rig, lines.noise(1024), 1 / 3), Runs()
     for name, client in (("leat", clients.leat_cli()), ("kcat", clients.KCAT)):
-        runs |= beside_kafka(rig, partial(trip.by_stage, name, client), rig.plan.slow_repeats)
+        runs |= beside_kafka(rig, partial(trip.by_stage, name, client))
     return runs
 
 

@@ -13,6 +13,7 @@ from rows.row import Row, Verdict, at_most, by_record, faster, resident_share, w
 from usage import cpu_seconds
 
 WIDE_COLUMN, NARROW_COLUMN = "Leat, 10,000 partitions", "Leat, 288 partitions"
+ONE_SHARD, APART, TOGETHER = "1 shard", "2 shards on 2 cores", "2 shards on 1 core"
 RECOVERY = "serving after kill -9, s"
 IDLE_CPU, IDLE_RESIDENT = "idle after that, % of a core", "idle after that, resident MiB"
 
@@ -95,8 +96,11 @@ def measure_shards(rig: Rig) -> Runs:
     def run(who: str, on: Broker | None) -> Figures:
         return by_record(rig.bench(who, "keyed", on=on, seconds=rig.plan.seconds / 2))
 
-    with rig.own_leat(cores=[rig.broker_core, rig.second_core]) as two:
-        brokers = {"1 shard": None, "2 shards": two}
+    with (
+        rig.own_leat(cores=[rig.broker_core, rig.second_core]) as apart,
+        rig.own_leat(cores=[rig.broker_core] * 2) as together,
+    ):
+        brokers = {ONE_SHARD: None, APART: apart, TOGETHER: together}
         return rig.alternate(
             {
                 f"{who}, {shards}": partial(run, who, broker)
@@ -108,13 +112,15 @@ def measure_shards(rig: Rig) -> Runs:
 
 def judge_shards(result: Result) -> Iterator[Verdict]:
     for who, protocol, bound in ((LEAT, "Kafka's protocol", 1.25), (NATIVE, "native", 1.05)):
-        ratio = result.ratio(CPU_PER_RECORD, f"{who}, 2 shards", f"{who}, 1 shard")
-        yield at_most(f"CPU per record against one shard, {protocol},", ratio, bound)
+        for shards in (APART, TOGETHER):
+            ratio = result.ratio(CPU_PER_RECORD, f"{who}, {shards}", f"{who}, {ONE_SHARD}")
+            yield at_most(f"CPU per record of {shards} against one, {protocol},", ratio, bound)
 
 
 SHARDS = Row(
-    "keyed on two shards against one. On a machine of two cores, the second shard shares its core "
-    "with the load.",
+    "keyed on two shards against one. A machine of two cores cannot do this justice. Either the "
+    "second shard shares the load's core, and consumers fall behind, or both shards share the "
+    "broker's, which spares them the traffic between two caches.",
     measure_shards,
     judge_shards,
 )
