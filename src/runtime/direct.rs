@@ -14,7 +14,7 @@ use futures::channel::oneshot;
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 
-use super::ring::Ring;
+use super::ring::{Operation, Ring};
 use super::syncing::Syncing;
 use super::{AlignedBuf, Disk, DiskFile, DiskSpace, Opening, Pending, from_any_shard};
 
@@ -30,19 +30,19 @@ pub struct DirectDisk {
 }
 
 impl DirectDisk {
-    /// Runs the operation that `build` makes from the addresses of `paths`.
-    async fn on_paths<const N: usize>(
+    /// Starts the operation that `build` makes from the addresses of `paths`.
+    fn on_paths<const N: usize>(
         &self,
         paths: [&Path; N],
         build: impl FnOnce([*const libc::c_char; N]) -> squeue::Entry,
-    ) -> io::Result<usize> {
+    ) -> io::Result<Operation<'_, Vec<CString>>> {
         let paths = paths
             .iter()
             .map(|path| CString::new(path.as_os_str().as_bytes()));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let entry = build(std::array::from_fn(|index| paths[index].as_ptr()));
         // SAFETY: the entry refers only to the strings, which are on the heap.
-        unsafe { self.ring.start(entry, paths) }.await.0
+        Ok(unsafe { self.ring.start(entry, paths) })
     }
 
     async fn open_with(&self, path: &Path, flags: i32) -> io::Result<DirectFile> {
@@ -50,7 +50,9 @@ impl DirectDisk {
             let open = opcode::OpenAt::new(CURRENT_DIR, path);
             open.flags(flags | libc::O_CLOEXEC).mode(0o640).build()
         };
-        let raw = self.on_paths([path], open).await?;
+        // SAFETY: the ring passes this the new descriptor only if nothing else is given it.
+        let close = |raw| drop(unsafe { OwnedFd::from_raw_fd(raw) });
+        let raw = self.on_paths([path], open)?.if_unclaimed(close).await.0?;
         // SAFETY: the kernel has just opened this descriptor for us.
         let fd = Rc::new(unsafe { OwnedFd::from_raw_fd(raw as i32) });
         Ok(DirectFile {
@@ -66,7 +68,7 @@ impl DirectDisk {
                 .flags(flags)
                 .build()
         };
-        self.on_paths([path], unlink).await.map(drop)
+        self.on_paths([path], unlink)?.await.0.map(drop)
     }
 }
 
@@ -87,7 +89,7 @@ impl Disk for DirectDisk {
     fn create_dir<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
         let create = |[path]: [_; 1]| opcode::MkDirAt::new(CURRENT_DIR, path).mode(0o750).build();
         Box::pin(async move {
-            match self.on_paths([path], create).await {
+            match self.on_paths([path], create)?.await.0 {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
                 _ => Ok(()),
             }
@@ -106,7 +108,7 @@ impl Disk for DirectDisk {
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Pending<'a, ()> {
         let rename =
             |[from, to]: [_; 2]| opcode::RenameAt::new(CURRENT_DIR, from, CURRENT_DIR, to).build();
-        Box::pin(async move { self.on_paths([from, to], rename).await.map(drop) })
+        Box::pin(async move { self.on_paths([from, to], rename)?.await.0.map(drop) })
     }
 
     fn remove_file<'a>(&'a self, path: &'a Path) -> Pending<'a, ()> {
@@ -235,6 +237,14 @@ mod tests {
 
     use super::*;
 
+    fn disk() -> DirectDisk {
+        DirectDisk {
+            ring: Rc::new(Ring::new().unwrap()),
+            syncing: Rc::default(),
+            is_read_only: false,
+        }
+    }
+
     fn finish<T>(ring: &Ring, operation: impl Future<Output = T>) -> T {
         let mut operation = pin!(operation);
         loop {
@@ -245,14 +255,34 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_file_is_closed_if_its_opening_is_dropped_early() {
+        let (disk, file) = (disk(), tempfile::NamedTempFile::new().unwrap());
+        let path = file.path().canonicalize().unwrap();
+        let descriptor_count = || {
+            let all = Path::new("/proc/self/fd").read_dir().unwrap().flatten();
+            all.filter(|fd| fd.path().read_link().is_ok_and(|target| target == path))
+                .count()
+        };
+        for has_completed in [false, true] {
+            let mut opening = Box::pin(disk.open_with(&path, libc::O_RDONLY));
+            assert!(opening.as_mut().now_or_never().is_none());
+            if has_completed {
+                disk.ring.turn(true);
+                assert_eq!(descriptor_count(), 2);
+                drop(opening);
+            } else {
+                drop(opening);
+                disk.ring.turn(true);
+            }
+            assert_eq!(descriptor_count(), 1);
+        }
+    }
+
     /// The null device takes every write and refuses `fdatasync`, which shows who calls that.
     #[test]
     fn a_commit_that_is_synced_apart_fails_if_its_sync_does() {
-        let disk = DirectDisk {
-            ring: Rc::new(Ring::new().unwrap()),
-            syncing: Rc::default(),
-            is_read_only: false,
-        };
+        let disk = disk();
         let commit = async || {
             let file = disk.open_with("/dev/null".as_ref(), libc::O_WRONLY).await?;
             file.overwrite(0, Bytes::from_static(b"commit")).await

@@ -25,6 +25,8 @@ struct Slot {
     outcome: Outcome,
     /// A zero-copy send completes twice. This takes the second result, and holds the bytes.
     on_release: Option<Box<dyn FnOnce(i32)>>,
+    /// Takes a successful result that nobody is left to claim.
+    discard: Option<fn(i32)>,
     kernel_done: bool,
 }
 
@@ -131,11 +133,21 @@ impl Slot {
             if let Some(on_release) = self.on_release.take() {
                 on_release(completion.result());
             }
-        } else if !matches!(self.outcome, Outcome::Abandoned { .. }) {
+        } else if matches!(self.outcome, Outcome::Abandoned { .. }) {
+            self.discard(completion.result());
+        } else {
             let before = std::mem::replace(&mut self.outcome, Outcome::Ready(completion.result()));
             if let Outcome::Awaited(waker) = before {
                 waker.wake();
             }
+        }
+    }
+
+    fn discard(&self, result: i32) {
+        if let Some(discard) = self.discard
+            && result >= 0
+        {
+            discard(result);
         }
     }
 }
@@ -151,6 +163,12 @@ impl<T> Operation<'_, T> {
     /// For zero-copy sends: `on_release` is kept until the kernel lets go of the bytes.
     pub fn on_release(self, on_release: impl FnOnce(i32) + 'static) -> Self {
         self.ring.slots.borrow_mut()[self.key].on_release = Some(Box::new(on_release));
+        self
+    }
+
+    /// For a result that is itself a resource: `discard` gets it if this is dropped early.
+    pub fn if_unclaimed(self, discard: fn(i32)) -> Self {
+        self.ring.slots.borrow_mut()[self.key].discard = Some(discard);
         self
     }
 }
@@ -183,6 +201,9 @@ impl<T> Drop for Operation<'_, T> {
             return;
         };
         let mut slots = self.ring.slots.borrow_mut();
+        if let Outcome::Ready(result) = slots[self.key].outcome {
+            slots[self.key].discard(result);
+        }
         if slots[self.key].kernel_done {
             slots.remove(self.key);
         } else {
