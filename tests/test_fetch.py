@@ -136,29 +136,32 @@ def test_deleting_a_topic_wakes_those_who_wait_on_it(client, other, topic):
 
 @pytest.mark.leat_only("Kafka answers too slowly for librdkafka to need this")
 @pytest.mark.parametrize(
-    ("before", "after", "waits"),
-    [([0, 1], [], False), ([0], [1], False), ([0], [], True), ([], [1], True)],
+    ("asked", "is_followed", "waits"),
+    [([0, 1], False, False), ([0], True, False), ([0], False, True), ([], True, True)],
 )
-def test_a_fetch_gives_way_to_a_consumer_that_is_finding_its_offsets(client, before, after, waits):
+def test_a_fetch_gives_way_to_a_consumer_that_is_finding_its_offsets(
+    client, asked, is_followed, waits
+):
     topic = client.create_topic(partitions=2)
 
-    def ask(partitions):
-        for partition in partitions:
-            topics = [{"name": topic, "partitions": [{"partition_index": partition}]}]
-            client.send("ListOffsets", 7, replica_id=-1, topics=topics)
-
-    def has_waited():
-        time.sleep(0.2)  # Earlier questions no longer count.
+    def has_waited(partition, is_followed):
         started = time.monotonic()
-        ask(before)
-        client.send("Fetch", 12, **fetch_fields(topic, {0: 0}, min_bytes=1, max_wait_ms=1000))
-        ask(after)
-        replies = [client.receive() for _ in range(len(before) + 1 + len(after))]
-        assert fetched(replies[len(before)])[0].high_watermark == 0
-        return time.monotonic() - started >= 0.99
+        fields = fetch_fields(topic, {partition: 0}, min_bytes=1, max_wait_ms=600)
+        client.send("Fetch", 12, **fields)
+        if is_followed:
+            client.send("ApiVersions", 0)
+        assert fetched(client.receive())[partition].high_watermark == 0
+        assert not is_followed or client.receive().api_keys
+        return time.monotonic() - started >= 0.59
+
+    def start():
+        for partition in asked:
+            client.list_offset(topic, partition=partition)
+        return has_waited(0, is_followed)
 
     # On a busy machine, the requests may be too far apart to be taken for one start.
-    assert all(has_waited() for _ in range(1 if waits else 5)) == waits
+    assert all(start() for _ in range(1 if waits else 5)) == waits
+    assert has_waited(max(asked, default=0), is_followed=False)
 
 
 class Session:

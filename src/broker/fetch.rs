@@ -1,11 +1,12 @@
 //! Fetching, with Kafka's rules for sizes and for waiting.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::future::{Either, join_all, select};
 
 use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
@@ -47,8 +48,8 @@ struct Watch {
 }
 
 impl Broker {
-    /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed. The first
-    /// partition with records yields a whole batch, whatever the limits.
+    /// Answers once there are `min_bytes`, or an error, or `max_wait` has passed, or `impatience`
+    /// yields. The first partition with records yields a whole batch, whatever the limits.
     ///
     /// `read_at` says what is wanted of each of `slot_count` slots. It is asked again after a wait,
     /// in which a right may have been revoked. With a `vigil`, the answer leaves out the slots that
@@ -60,8 +61,10 @@ impl Broker {
         slot_count: usize,
         read_at: impl Fn(&Access, usize) -> Result<Read, Refusal>,
         limits: FetchLimits,
+        impatience: impl Future<Output = ()>,
     ) -> Vec<Reading> {
-        let deadline = self.clock().now() + limits.max_wait.min(WAIT_MAX);
+        let mut impatience = pin!(impatience);
+        let mut deadline = self.clock().now() + limits.max_wait.min(WAIT_MAX);
         let max_bytes = limits.max_bytes.min(self.memory.fetch_bytes_max());
         let limits = FetchLimits {
             max_bytes,
@@ -108,7 +111,10 @@ impl Broker {
                 return readings;
             }
             drop(reads);
-            self.clock().timeout(wait, bell.signal.wait()).await;
+            let rung = self.clock().timeout(wait, bell.signal.wait());
+            if let Either::Right(_) = select(pin!(rung), &mut impatience).await {
+                deadline = self.clock().now();
+            }
         }
     }
 

@@ -148,14 +148,15 @@ async fn answer_alone(
         lease.resize(lease.amount() * DECODED_GROWTH);
     }
     let is_fetch = bytes.starts_with(&(ApiKey::Fetch as i16).to_be_bytes());
+    let watch_for_next_request = is_fetch.then(|| session.begin_fetch());
     let answer = Box::pin(async {
         pipeline.drained().await;
         session.broker.memory().reply_room().await;
         session.answer(bytes).await
     });
     let abandoned = async {
-        if is_fetch {
-            session.watch_for_next_request(inbound).await;
+        if let Some(watch) = watch_for_next_request {
+            watch(inbound).await;
         }
         inbound.abandoned(&lease).await
     };

@@ -1,11 +1,9 @@
 //! Fetch: reads the session's partitions, and replies with their batches by reference.
 
 use std::mem::take;
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 
 use super::Session;
@@ -55,8 +53,7 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
         }
     };
 
-    let results =
-        read_or_give_way(connection, &mut session, limits, isolation(read_committed)).await;
+    let results = read(connection, &mut session, limits, isolation(read_committed)).await;
     let batches = results
         .iter()
         .flat_map(|it| &it.1)
@@ -72,37 +69,6 @@ async fn answer(call: &Call<'_>, connection: &Session) -> Result<Vec<Bytes>, Clo
     Ok(reply.finish())
 }
 
-async fn read_or_give_way(
-    connection: &Session,
-    session: &mut FetchSession,
-    limits: FetchLimits,
-    isolation: Isolation,
-) -> Vec<Reading> {
-    let leaves_out = |group| {
-        let catalog = connection.broker.catalog();
-        (catalog.require_group(group)).is_ok_and(|(topic, number)| !session.has(topic, number))
-    };
-    let impatience = connection.impatience(connection.starting_partition().map(leaves_out));
-    if let Either::Right((readings, _)) = select(
-        pin!(impatience),
-        pin!(read(connection, session, limits, isolation)),
-    )
-    .await
-    {
-        return readings;
-    }
-    // What the dropped read had learnt is not in the session.
-    session.vigil.stir_all();
-    let max_wait = Duration::ZERO;
-    read(
-        connection,
-        session,
-        FetchLimits { max_wait, ..limits },
-        isolation,
-    )
-    .await
-}
-
 /// The slots are the partitions' indexes in the session.
 async fn read(
     connection: &Session,
@@ -110,6 +76,7 @@ async fn read(
     limits: FetchLimits,
     isolation: Isolation,
 ) -> Vec<Reading> {
+    let impatience = connection.impatience(session);
     let partitions = &session.partitions;
     let read_at = |access: &Access, index| {
         let ((topic, number), position) = partitions.get_index(index).expect("in range");
@@ -124,7 +91,7 @@ async fn read(
     let (broker, caller) = (&connection.broker, &connection.caller);
     let vigil = (session.id != 0).then_some(&mut session.vigil);
     broker
-        .fetch(caller, vigil, partitions.len(), read_at, limits)
+        .fetch(caller, vigil, partitions.len(), read_at, limits, impatience)
         .await
 }
 

@@ -9,6 +9,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use super::Session;
+use super::fetch_session::FetchSession;
 use crate::link::Inbound;
 use crate::runtime::Condition;
 use crate::storage::GroupId;
@@ -31,35 +32,42 @@ impl Session {
     pub(super) fn note_lone_offset(&self, group: GroupId) {
         let now = self.broker.clock().now();
         self.start_up.asked.set(Some((group, now)));
-        self.start_up.is_followed.set(false);
+    }
+
+    /// Call it before each fetch, and run the result beside it.
+    pub(super) fn begin_fetch(&self) -> impl AsyncFnOnce(&Inbound) {
+        let (start_up, clock) = (&self.start_up, self.broker.clock());
+        start_up.is_followed.set(false);
+        async move |inbound| {
+            if self.starting_partition().is_some()
+                && clock.timeout(WINDOW, inbound.has_more()).await.is_some()
+            {
+                start_up.is_followed.set(true);
+                start_up.changed.notify();
+            }
+        }
+    }
+
+    /// Yields when a fetch of the partitions in `session` should give up waiting.
+    pub(super) fn impatience(&self, session: &FetchSession) -> impl Future<Output = ()> + use<'_> {
+        let is_left_out = |group| {
+            let catalog = self.broker.catalog();
+            (catalog.require_group(group)).is_ok_and(|(topic, number)| !session.has(topic, number))
+        };
+        let (start_up, leaves_out) = (&self.start_up, self.starting_partition().map(is_left_out));
+        async move {
+            match leaves_out {
+                None => pending().await,
+                Some(true) => {}
+                Some(false) => start_up.changed.until(|| start_up.is_followed.get()).await,
+            }
+            self.broker.clock().sleep(WAIT).await;
+        }
     }
 
     /// The partition last asked about, while the consumer is starting.
-    pub(super) fn starting_partition(&self) -> Option<GroupId> {
+    fn starting_partition(&self) -> Option<GroupId> {
         let (group, asked_at) = self.start_up.asked.get()?;
         (self.broker.clock().now() - asked_at < WINDOW).then_some(group)
-    }
-
-    /// Runs beside a fetch.
-    pub(super) async fn watch_for_next_request(&self, inbound: &Inbound) {
-        let (start_up, clock) = (&self.start_up, self.broker.clock());
-        if self.starting_partition().is_some()
-            && clock.timeout(WINDOW, inbound.has_more()).await.is_some()
-        {
-            start_up.is_followed.set(true);
-            start_up.changed.notify();
-        }
-    }
-
-    /// Yields when a fetch should give up waiting. `leaves_out` says whether it lacks the
-    /// [`Self::starting_partition`], and is `None` if there is none.
-    pub(super) async fn impatience(&self, leaves_out: Option<bool>) {
-        let start_up = &self.start_up;
-        match leaves_out {
-            None => pending().await,
-            Some(true) => {}
-            Some(false) => start_up.changed.until(|| start_up.is_followed.get()).await,
-        }
-        self.broker.clock().sleep(WAIT).await;
     }
 }

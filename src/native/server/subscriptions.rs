@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -120,7 +121,7 @@ impl Subscriptions {
             };
             let count = self.reads.borrow().len();
             let read_at = |access: &Access, slot| self.read_at(access, slot);
-            let fetch = broker.fetch(caller, Some(&mut vigil), count, read_at, limits);
+            let fetch = broker.fetch(caller, Some(&mut vigil), count, read_at, limits, pending());
             let outdated = self.changed.until(|| self.is_outdated.get());
             let Either::Right((results, _)) = select(pin!(outdated), pin!(fetch)).await else {
                 continue;
