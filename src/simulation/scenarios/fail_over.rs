@@ -82,12 +82,19 @@ fn idle_groups_send_nothing_also_while_a_follower_is_dead() {
 fn writes_to_many_groups_share_one_frame_each_way_for_each_follower() {
     for_each_seed(SEEDS, async |world| {
         let cluster = resting_cluster(&world).await;
-        // These are on one shard of every broker.
-        let writes = groups().step_by(2).map(|group| write(&cluster, 1, group));
-        join_all(writes)
-            .await
-            .into_iter()
-            .for_each(|it| _ = it.unwrap());
+        let write_all = async || {
+            // These are on one shard of every broker.
+            let writes = groups().step_by(2).map(|group| write(&cluster, 1, group));
+            join_all(writes)
+                .await
+                .into_iter()
+                .for_each(|it| _ = it.unwrap());
+        };
+        // Raft may still be probing a follower that came up late, which takes one more exchange.
+        write_all().await;
+        world.clock.sleep(Duration::from_secs(1)).await;
+        cluster.frames_sent.set(0);
+        write_all().await;
         world.clock.sleep(Duration::from_millis(30)).await;
         assert!(
             cluster.frames_sent.get() <= 4,
