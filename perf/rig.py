@@ -60,8 +60,9 @@ def timing(seconds: float, warmup_seconds: float) -> list[str]:
 
 def settle(broker: Broker | Members) -> None:
     """Keeps what one run leaves to be done in the background out of the next."""
-    if isinstance(broker, ReleaseLeat):
-        broker.await_quiet()
+    for member in broker.brokers.values() if isinstance(broker, Members) else [broker]:
+        if isinstance(member, ReleaseLeat) and member.running:
+            member.await_quiet()
     os.sync()
 
 

@@ -119,7 +119,8 @@ def judge_retention(result: Result) -> Iterator[Verdict]:
 
 
 RETENTION = Row(
-    "steady, with every partition rolling and deleting segments throughout.",
+    "steady, with every partition rolling and deleting segments throughout. The run that deletes "
+    f"nothing is as long, up to {UNDISTURBED_SECONDS_MAX} s.",
     measure_retention,
     judge_retention,
 )

@@ -112,15 +112,14 @@ def measure_shards(rig: Rig) -> Runs:
 
 def judge_shards(result: Result) -> Iterator[Verdict]:
     for who, protocol, bound in ((LEAT, "Kafka's protocol", 1.25), (NATIVE, "native", 1.05)):
-        for shards in (APART, TOGETHER):
-            ratio = result.ratio(CPU_PER_RECORD, f"{who}, {shards}", f"{who}, {ONE_SHARD}")
-            yield at_most(f"CPU per record of {shards} against one, {protocol},", ratio, bound)
+        ratio = result.ratio(CPU_PER_RECORD, f"{who}, {APART}", f"{who}, {ONE_SHARD}")
+        yield at_most(f"CPU per record against one shard, {protocol},", ratio, bound)
 
 
 SHARDS = Row(
     "keyed on two shards against one. A machine of two cores cannot do this justice. Either the "
     "second shard shares the load's core, and consumers fall behind, or both shards share the "
-    "broker's, which spares them the traffic between two caches.",
+    "broker's, which spares them the traffic between two caches. The first is judged.",
     measure_shards,
     judge_shards,
 )
