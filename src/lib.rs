@@ -47,7 +47,7 @@ pub mod server;
 mod simulation;
 #[cfg(feature = "server")]
 pub mod storage;
-mod tcp;
+mod sys;
 #[cfg(feature = "server")]
 mod transactions;
 #[cfg(all(test, feature = "server"))]

@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -106,6 +107,21 @@ def test_clients_that_stall_inside_a_request_hurt_nobody(leat, connect, bytes_se
         stalled.setblocking(False)
         stalled.send(frame[:bytes_sent])
     assert_others_are_served(leat)
+
+
+def test_a_client_that_trickles_after_a_quick_start_is_not_taken_for_stalled(connect):
+    client = connect()
+    topic, piece = client.create_topic(), 4096
+    frame = framed(request("Produce", 12, **produce_fields(topic, {0: batch(megabyte(0))})))
+    # This earns it over 3 s at the least rate, while the others wait for its memory.
+    client.socket.sendall(frame[: -30 * piece])
+    for _ in range(60):
+        connect().socket.sendall(frame[: 2 * piece])
+    for start in range(len(frame) - 30 * piece, len(frame), piece):
+        time.sleep(0.06)
+        client.socket.sendall(frame[start : start + piece])
+    assert client.read_frame()
+    assert connect().values(topic) == [megabyte(0)]
 
 
 def test_clients_that_never_read_their_replies_hurt_nobody(leat, connect):

@@ -13,8 +13,8 @@ use crate::cluster::Topic;
 use crate::error::{ErrorCode, Refusal};
 use crate::partition::Partition;
 use crate::replication::{WARM_COUNT, warm};
-use crate::runtime::prefetch;
 use crate::storage::{GroupId, Log, Rolling, StorageError};
+use crate::sys::prefetch;
 
 pub(super) struct Owned {
     pub topic: Arc<Topic>,

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 
 use super::{Error, Result, Security};
 use crate::security::Stream;
-use crate::tcp::WakeMark;
+use crate::sys::WakeMark;
 
 /// Below this size, copying a payload is cheaper than giving the kernel another slice.
 pub const COPY_BYTES_MAX: usize = 2048;

@@ -209,6 +209,16 @@ impl Inbound {
         Ok(())
     }
 
+    /// Soon settles for less than a large step, so that a trickle is not taken for silence.
+    async fn receive_part(&self, frame: Vec<u8>, missing_bytes: usize) -> io::Result<Vec<u8>> {
+        let mut receive = pin!(self.socket.receive_part(frame, missing_bytes));
+        if let Some(outcome) = self.broker.clock().timeout(GRACE / 4, &mut receive).await {
+            return outcome;
+        }
+        self.socket.expect_nothing();
+        receive.await
+    }
+
     /// The rest of the frame goes from the socket straight to its own memory.
     async fn large_frame(&mut self, length: usize) -> io::Result<Frame> {
         let budget = &self.broker.memory().large_requests;
@@ -219,7 +229,7 @@ impl Inbound {
         let transfer = Transfer::start(self.broker.clock());
         while bytes.len() < length {
             let received = bytes.len();
-            let receive = self.socket.receive_part(bytes, length - received);
+            let receive = self.receive_part(bytes, length - received);
             bytes = transfer
                 .step(received, || budget.is_contended(), receive)
                 .await?;

@@ -9,8 +9,9 @@ use raft::eraftpb::Entry;
 use super::member::Member;
 use super::raft_log::{self, EntryKind};
 use super::{AnyReplica, Host, Priority, WARM_COUNT, warm};
-use crate::runtime::{Condition, Lease, prefetch};
+use crate::runtime::{Condition, Lease};
 use crate::storage::{Append, EntryId, Payload, Vote};
+use crate::sys::prefetch;
 
 /// A replica has one save queued or in flight at a time.
 #[derive(Default)]

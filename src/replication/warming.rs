@@ -1,7 +1,7 @@
 //! Loading the memory of many replicas at once, before each is worked on.
 
 use super::{Machine, Replica};
-use crate::runtime::prefetch;
+use crate::sys::prefetch;
 
 /// The memory of this many replicas fits a core's own cache.
 pub const WARM_COUNT: usize = 64;

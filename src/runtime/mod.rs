@@ -1,6 +1,6 @@
 //! Pinned shards and what they run on: disk, sockets, clock, memory and cross-core queues.
 //!
-//! This is the only importer of glommio and `io-uring`, and the home of nearly all `unsafe`.
+//! This is the only importer of glommio and `io-uring`, and with `sys` the only home of `unsafe`.
 #![allow(unsafe_code)]
 
 mod allocator;
@@ -13,7 +13,6 @@ mod disk;
 mod load;
 mod mailbox;
 mod polling;
-mod prefetch;
 mod ring;
 mod shard;
 mod slice;
@@ -32,7 +31,6 @@ pub use clock::Clock;
 pub use condition::Condition;
 pub use disk::{Disk, DiskFile, DiskSpace, Opening, Pending};
 pub use mailbox::{Inbox, Mailbox, Signal, from_any_shard, mailbox};
-pub use prefetch::prefetch;
 pub use shard::{Shard, check_io_uring, spawn_shard};
 pub use slice::give_way_to_kernel_workers;
 pub use socket::{Socket, ZeroCopy, skip_sent};

@@ -13,7 +13,7 @@ use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use super::Tls;
 use super::ring::Ring;
 use super::syncing::Syncing;
-use crate::tcp::WakeMark;
+use crate::sys::WakeMark;
 
 /// Below this, pinning pages and waiting for their release costs more than a copy.
 const ZERO_COPY_BYTES_MIN: usize = 64 << 10;
@@ -22,7 +22,7 @@ const ZERO_COPY_BYTES_MAX: usize = 1 << 20;
 /// The shard does the copying, and its other work waits meanwhile.
 const COPIED_BYTES_MAX: usize = 1 << 20;
 const COPIED_BYTES_MAX_WHILE_COMMITTING: usize = 256 << 10;
-/// A client at the least rate allowed still wakes its reader twice a second.
+/// More measured no better.
 const WAKE_MARK_BYTES_MAX: usize = 128 << 10;
 const SLICES_MAX: usize = libc::UIO_MAXIOV as usize;
 
@@ -102,9 +102,14 @@ impl Socket {
         let length = frame.len() + missing_bytes;
         let frame = self.receive(frame, missing_bytes).await?;
         if frame.len() == length {
-            self.expect(0);
+            self.expect_nothing();
         }
         Ok(frame)
+    }
+
+    /// Lets a pending [`Self::receive_part`] end with whatever has come.
+    pub fn expect_nothing(&self) {
+        self.expect(0);
     }
 
     fn expect(&self, bytes: usize) {

@@ -10,7 +10,8 @@ use super::space::despite_shortage;
 use super::state::Change;
 use super::{Log, Rolling, Store, WriteLock};
 use crate::record::Offset;
-use crate::runtime::{BLOCK_BYTES, prefetch};
+use crate::runtime::BLOCK_BYTES;
+use crate::sys::prefetch;
 
 /// A file is allocated ahead by a quarter of its size, within these bounds.
 const ALLOCATE_AHEAD_BYTES_MIN: u64 = 64 << 10;

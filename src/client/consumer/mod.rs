@@ -21,6 +21,7 @@ use super::route::NO_HANDLE;
 use super::transport::{Chunk, Cursor};
 use super::{Client, Error, OffsetAt, Result, TopicPartition};
 use crate::record::{Header, Isolation, Offset};
+use crate::sys::prefetch_ahead;
 
 const READ_BYTES_MAX: usize = 256 << 20;
 
@@ -242,6 +243,7 @@ impl Consumer {
                 continue;
             };
             let (size, end) = (header.size(), header.end_offset());
+            prefetch_ahead(&chunk.batches, size);
             let bytes = chunk.batches.split_to(size);
             if end <= chunk.from {
                 continue;

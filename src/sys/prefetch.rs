@@ -17,6 +17,15 @@ pub fn prefetch<T: ?Sized>(value: &T) {
     }
 }
 
+/// For a walk in small steps, which the hardware does not follow: asks for as much as the next
+/// step takes, some way into what is `left`.
+#[inline]
+pub fn prefetch_ahead(left: &[u8], step_bytes: usize) {
+    left.get(BYTES_MAX..BYTES_MAX + step_bytes)
+        .into_iter()
+        .for_each(prefetch);
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline]
 fn prefetch_line(address: *const i8) {

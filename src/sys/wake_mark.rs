@@ -1,7 +1,7 @@
 //! Sleeping through the arrival of a large frame.
 //!
 //! By default every packet wakes the reader, which costs its core a turn and, on the same machine,
-//! the writer's core an interrupt. No crate offers the option that prevents this, `SO_RCVLOWAT`.
+//! the writer's core an interrupt. `SO_RCVLOWAT` prevents this.
 
 #[cfg(target_os = "linux")]
 use std::os::fd::{AsFd, AsRawFd};
@@ -22,7 +22,6 @@ impl WakeMark {
 
     /// Takes the place of `old` on `socket`.
     #[cfg(target_os = "linux")]
-    #[allow(unsafe_code)]
     pub fn replace(self, old: Self, socket: impl AsFd) {
         if self != old {
             let (fd, bytes) = (
@@ -54,10 +53,10 @@ mod tests {
     async fn a_reader_sleeps_until_its_mark_is_reached_or_lowered_or_the_stream_ends() {
         for ending in ["reached", "lowered", "ended"] {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let mut writer = TcpStream::connect(listener.local_addr().unwrap())
+            let reader = TcpStream::connect(listener.local_addr().unwrap())
                 .await
                 .unwrap();
-            let (reader, _) = listener.accept().await.unwrap();
+            let (mut writer, _) = listener.accept().await.unwrap();
             let wakes_within = async |wait| timeout(wait, reader.readable()).await.is_ok();
             let mark = WakeMark::expecting(MARK_BYTES_MIN);
             mark.replace(WakeMark::default(), &reader);
