@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::{Either, join_all, select};
+use futures::future::{Either, join_all, poll_immediate, select};
 
 use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
@@ -17,6 +17,7 @@ use crate::replication::WARM_COUNT;
 /// A waiting request holds memory, so it gets an empty answer after this long at most.
 const WAIT_MAX: Duration = Duration::from_secs(30);
 const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(5);
+const PREPARED_READS_MAX: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
@@ -150,13 +151,13 @@ impl Broker {
                 self.warm(next.map(|(_, read)| read.target.group));
             }
             let max_bytes = read.max_bytes.min(room);
-            let (offset, is_first) = (read.offset, total_bytes == 0);
-            let result = match (self.leader(read.target), read.isolation) {
-                (Ok(it), Isolation::ReadUncommitted) => it.read(offset, max_bytes, is_first).await,
-                (Ok(it), Isolation::ReadCommitted) => {
-                    it.read_committed(offset, max_bytes, is_first).await
+            let mut reading = pin!(self.read_partition(read, max_bytes, total_bytes == 0));
+            let result = match poll_immediate(&mut reading).await {
+                Some(result) => result,
+                None => {
+                    self.prepare_reads(&reads[index + 1..], room - max_bytes);
+                    reading.await
                 }
-                (Err(refusal), _) => Err(refusal),
             };
             let bytes = result.as_ref().map_or(0, size_bytes);
             // Once a batch has not fitted, looking for a smaller one could cost a disk read for
@@ -196,6 +197,32 @@ impl Broker {
             partition.watch(fetched.high_watermark, &watch.bell, slot);
         }
         results
+    }
+
+    async fn read_partition(
+        &self,
+        read: &Read,
+        max_bytes: usize,
+        is_first: bool,
+    ) -> Result<Fetched, Refusal> {
+        let (partition, offset) = (self.leader(read.target)?, read.offset);
+        match read.isolation {
+            Isolation::ReadUncommitted => partition.read(offset, max_bytes, is_first).await,
+            Isolation::ReadCommitted => partition.read_committed(offset, max_bytes, is_first).await,
+        }
+    }
+
+    /// While one partition waits for the disk, starts the next few that are sure to fit in `room`.
+    fn prepare_reads(&self, reads: &[(usize, Read)], mut room: usize) {
+        for (_, read) in reads.iter().take(PREPARED_READS_MAX) {
+            let Some(left) = room.checked_sub(read.max_bytes.max(1)) else {
+                return;
+            };
+            room = left;
+            if let Ok(partition) = self.leader(read.target) {
+                partition.prepare_read(read.offset);
+            }
+        }
     }
 
     /// A consumer gives up an offset that is out of range, so only a proven leader may say that.

@@ -195,6 +195,13 @@ impl Partition {
             .await
     }
 
+    /// Has the disk start on a read from `offset` that is about to follow.
+    pub fn prepare_read(&self, offset: Offset) {
+        if (self.log_start()..self.high_watermark()).contains(&offset) {
+            self.store.prepare_read(&self.replica.log, offset);
+        }
+    }
+
     async fn read_range(
         &self,
         Range { start: offset, end }: Range<Offset>,

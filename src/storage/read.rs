@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::cache::LogCache;
 use super::error::Result;
 use super::index::Key;
 use super::load::Purpose;
@@ -200,16 +201,30 @@ impl Store {
             }
         }
         if offset < placed_end && cache.lacks(offset) && cache.reading_ahead_pays() {
-            let (store, log) = (self.clone(), log.clone());
-            self.env.spawn(async move {
-                if log.cache.borrow().lacks(offset)
-                    && store.cold_cache.make_room(store.limits.read_bytes)
-                {
-                    log.cache.borrow_mut().ahead_from = Some(offset);
-                    // The read that needs these batches meets a failure again, and reports it.
-                    let _ = store.load(&log, offset, Purpose::ReadAhead).await;
-                }
-            });
+            self.load_soon(log, offset, |cache, offset| cache.ahead_from = Some(offset));
         }
+    }
+
+    /// Starts what a read from `offset`, which is about to follow, would have to wait for.
+    pub fn prepare_read(self: &Rc<Self>, log: &Rc<Log>, offset: Offset) {
+        if offset < log.state().placed_end()
+            && log.cache.borrow().lacks(offset)
+            && self.reads_in_flight.available() >= self.limits.read_bytes
+        {
+            self.load_soon(log, offset, LogCache::note_miss);
+        }
+    }
+
+    fn load_soon(self: &Rc<Self>, log: &Rc<Log>, offset: Offset, note: fn(&mut LogCache, Offset)) {
+        let (store, log) = (self.clone(), log.clone());
+        self.env.spawn(async move {
+            if log.cache.borrow().lacks(offset)
+                && store.cold_cache.make_room(store.limits.read_bytes)
+            {
+                note(&mut log.cache.borrow_mut(), offset);
+                // The read that needs these batches meets a failure again, and reports it.
+                let _ = store.load(&log, offset, Purpose::ReadAhead).await;
+            }
+        });
     }
 }

@@ -8,7 +8,6 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use super::GroupId;
 use crate::record::{self, Header, Offset};
-use crate::sys::prefetch_ahead;
 
 pub const RUN_HEADER_BYTES: usize = 44;
 const CHECKED_BYTES: usize = RUN_HEADER_BYTES - 8;
@@ -100,7 +99,6 @@ impl RunHeader {
 fn end_of_batches(body: &[u8], start: Offset) -> Option<Offset> {
     let (mut end, mut sound_bytes) = (start, 0);
     for (_, batch) in record::batches(body) {
-        prefetch_ahead(&body[sound_bytes..], batch.len());
         end = end_of_batch(batch, end)?;
         sound_bytes += batch.len();
     }
