@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.batches import batch, values_in
+from support.batches import batch, split, values_in
 from support.calls import MIB, Client, fetch_fields, fetched, produce_fields, produced
 from support.errors import Error
 from support.limits import assert_within_budget
+from support.web import Metrics
 from support.wire import eventually, framed, request
 
 TIGHT = {"memory": "64MiB"}
@@ -73,6 +74,35 @@ def test_a_backlog_many_times_the_budget_is_read_back(new_leat, zero_copy):
         leat.crash_and_restart()
         list(threads.map(read, partitions))
         assert_within_budget(leat)
+
+
+@pytest.mark.parametrize("partition_max_bytes", [70_000, 300_000])
+def test_a_backlog_too_wide_for_the_cache_is_read_from_the_disk_about_once(
+    new_leat, partition_max_bytes
+):
+    partitions, count, piece = range(40), 100, batch(FILLER[:33_000])
+    with new_leat({"shards": 1, "memory": "32MiB"}) as leat:
+        with Client(leat) as client:
+            topic = client.create_topic(len(partitions))
+            for _ in range(count):
+                client.call(
+                    "Produce", 12, **produce_fields(topic, dict.fromkeys(partitions, piece))
+                )
+        leat.stop()
+        leat.start()
+        with Client(leat) as client:
+            client.await_partitions(topic, len(partitions))
+            offsets, served = dict.fromkeys(partitions, 0), 0
+            while unread := {at: offset for at, offset in offsets.items() if offset < count}:
+                fields = fetch_fields(topic, unread, partition_max_bytes)
+                for at, result in fetched(client.call("Fetch", 12, **fields)).items():
+                    if result.records:
+                        served += len(result.records)
+                        # It goes to the back of the line, as in a consumer.
+                        del offsets[at]
+                        offsets[at] = split(result.records)[-1].next_offset
+        assert served == len(partitions) * count * len(piece)
+        assert 0.9 < Metrics(leat)("leat_cold_read_bytes_total") / served < 1.3
 
 
 def test_producers_that_outrun_the_disk_are_slowed_not_refused(connect):

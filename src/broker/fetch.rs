@@ -220,7 +220,7 @@ impl Broker {
             };
             room = left;
             if let Ok(partition) = self.leader(read.target) {
-                partition.prepare_read(read.offset);
+                partition.prepare_read(read.offset, read.max_bytes);
             }
         }
     }

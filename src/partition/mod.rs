@@ -196,9 +196,10 @@ impl Partition {
     }
 
     /// Has the disk start on a read from `offset` that is about to follow.
-    pub fn prepare_read(&self, offset: Offset) {
+    pub fn prepare_read(&self, offset: Offset, max_bytes: usize) {
         if (self.log_start()..self.high_watermark()).contains(&offset) {
-            self.store.prepare_read(&self.replica.log, offset);
+            self.store
+                .prepare_read(&self.replica.log, offset, max_bytes);
         }
     }
 

@@ -35,9 +35,9 @@ pub struct LogCache {
     pub loading: Vec<Offset>,
     /// Rises when segments are cut or removed, which outdates the reads under way.
     pub generation: u64,
-    /// Where the last read-ahead began.
-    pub ahead_from: Option<Offset>,
-    /// Reads to make without read-ahead, since the last was evicted before it was used.
+    /// What the last two cold reads brought.
+    recent_loads: [Range<Offset>; 2],
+    /// Reads to make of no more than is asked, since some surplus was evicted before its use.
     reads_without_ahead: u8,
 }
 
@@ -54,10 +54,18 @@ impl LogCache {
 
     /// Notes that a reader has had to go to the disk for `offset`.
     pub fn note_miss(&mut self, offset: Offset) {
-        self.reads_without_ahead = match self.ahead_from.take_if(|from| *from == offset) {
-            Some(_) => READS_AFTER_WASTE,
-            None => self.reads_without_ahead.saturating_sub(1),
+        let was_evicted = self.recent_loads.iter().any(|it| it.contains(&offset));
+        self.reads_without_ahead = match was_evicted {
+            true => READS_AFTER_WASTE,
+            false => self.reads_without_ahead.saturating_sub(1),
         };
+    }
+
+    pub fn note_load(&mut self, runs: &[Run]) {
+        if let Some((first, last)) = runs.first().zip(runs.last()) {
+            self.recent_loads.rotate_left(1);
+            self.recent_loads[1] = first.start..last.end;
+        }
     }
 
     /// Not while more logs are being read than the pool can hold a read for.

@@ -64,11 +64,13 @@ impl Store {
         &self,
         log: &Rc<Log>,
         offset: Offset,
+        wanted_bytes: usize,
         purpose: Purpose,
     ) -> Result<Vec<Run>> {
         let bytes = match purpose {
             Purpose::Glance => 0,
-            Purpose::Read | Purpose::ReadAhead => self.limits.read_bytes,
+            _ if log.cache.borrow().reading_ahead_pays() => self.limits.read_bytes,
+            _ => self.limits.read_bytes.min(wanted_bytes),
         };
         let segment = {
             let state = log.state();
@@ -111,6 +113,9 @@ impl Store {
             .unless_outdated(log, &segment, generation, runs.await)?
             .unwrap_or_default();
         self.cold_cache.insert(log, &runs);
+        if purpose != Purpose::Glance {
+            log.cache.borrow_mut().note_load(&runs);
+        }
         let bytes = runs.iter().map(|run| run.batches.len()).sum();
         self.counters.cold_read_bytes.add(bytes as u64);
         if segment.written_ms > self.env.clock.unix_ms() - TAIL_AGE_MS {

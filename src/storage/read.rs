@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::cache::LogCache;
 use super::error::Result;
 use super::index::Key;
 use super::load::Purpose;
@@ -120,13 +119,13 @@ impl Store {
         }
     }
 
-    /// Reads until the cursor is done, or has its first batch and memory is short.
+    /// Reads until the cursor is done, or has its first batch and more is not worth the memory.
     /// Damage is repaired from peers, or else takes the log offline.
     pub async fn read(self: &Rc<Self>, log: &Rc<Log>, cursor: &mut Cursor) -> Result<()> {
         loop {
             log.check_open()?;
             self.read_cached(log, cursor);
-            if cursor.is_done() || (cursor.purpose == Purpose::Glance && !cursor.at_least_one) {
+            if cursor.is_done() || (!cursor.at_least_one && self.has_enough(log, cursor)) {
                 return Ok(());
             }
             let offset = cursor.offset;
@@ -145,7 +144,10 @@ impl Store {
                 return Ok(());
             }
             log.cache.borrow_mut().note_miss(offset);
-            for run in self.load(log, offset, cursor.purpose).await? {
+            for run in self
+                .load(log, offset, cursor.bytes_left, cursor.purpose)
+                .await?
+            {
                 if !cursor.is_done() && run.end > cursor.offset {
                     cursor.take(&run);
                     cursor.offset = cursor.offset.max(if cursor.full {
@@ -156,6 +158,14 @@ impl Store {
                 }
             }
         }
+    }
+
+    /// Whether one more read of the disk would bring mostly what nobody will take.
+    fn has_enough(&self, log: &Log, cursor: &Cursor) -> bool {
+        cursor.purpose == Purpose::Glance
+            || (!cursor.batches.is_empty()
+                && cursor.bytes_left < self.limits.read_bytes
+                && !log.cache.borrow().reading_ahead_pays())
     }
 
     /// Whether cold reads have to wait for replies to be sent.
@@ -201,29 +211,31 @@ impl Store {
             }
         }
         if offset < placed_end && cache.lacks(offset) && cache.reading_ahead_pays() {
-            self.load_soon(log, offset, |cache, offset| cache.ahead_from = Some(offset));
+            self.load_soon(log, offset, self.limits.read_bytes);
         }
     }
 
     /// Starts what a read from `offset`, which is about to follow, would have to wait for.
-    pub fn prepare_read(self: &Rc<Self>, log: &Rc<Log>, offset: Offset) {
+    pub fn prepare_read(self: &Rc<Self>, log: &Rc<Log>, offset: Offset, max_bytes: usize) {
         if offset < log.state().placed_end()
             && log.cache.borrow().lacks(offset)
             && self.reads_in_flight.available() >= self.limits.read_bytes
         {
-            self.load_soon(log, offset, LogCache::note_miss);
+            log.cache.borrow_mut().note_miss(offset);
+            self.load_soon(log, offset, max_bytes);
         }
     }
 
-    fn load_soon(self: &Rc<Self>, log: &Rc<Log>, offset: Offset, note: fn(&mut LogCache, Offset)) {
+    fn load_soon(self: &Rc<Self>, log: &Rc<Log>, offset: Offset, wanted_bytes: usize) {
         let (store, log) = (self.clone(), log.clone());
         self.env.spawn(async move {
             if log.cache.borrow().lacks(offset)
                 && store.cold_cache.make_room(store.limits.read_bytes)
             {
-                note(&mut log.cache.borrow_mut(), offset);
                 // The read that needs these batches meets a failure again, and reports it.
-                let _ = store.load(&log, offset, Purpose::ReadAhead).await;
+                let _ = store
+                    .load(&log, offset, wanted_bytes, Purpose::ReadAhead)
+                    .await;
             }
         });
     }
