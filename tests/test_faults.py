@@ -61,8 +61,8 @@ def test_a_producer_that_gives_up_in_a_commit_is_replaced_and_counted(new_cluste
     cluster, commit = new_cluster(1), transactors.Librdkafka.commit
 
     def commit_unheard(producer):
+        commit(producer)  # That of a fenced producer fails, and does not count.
         monkeypatch.undo()
-        commit(producer)
         raise transactors.GaveUpError("no answer")
 
     monkeypatch.setattr(transactors.Librdkafka, "commit", commit_unheard)
