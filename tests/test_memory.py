@@ -95,14 +95,22 @@ def test_a_backlog_too_wide_for_the_cache_is_read_from_the_disk_about_once(
             offsets, served = dict.fromkeys(partitions, 0), 0
             while unread := {at: offset for at, offset in offsets.items() if offset < count}:
                 fields = fetch_fields(topic, unread, partition_max_bytes)
-                for at, result in fetched(client.call("Fetch", 12, **fields)).items():
+                results = fetched(client.call("Fetch", 12, **fields))
+                assert any(result.records for result in results.values())
+                for at, result in results.items():
                     if result.records:
                         served += len(result.records)
                         # It goes to the back of the line, as in a consumer.
                         del offsets[at]
                         offsets[at] = split(result.records)[-1].next_offset
-        assert served == len(partitions) * count * len(piece)
-        assert 0.9 < Metrics(leat)("leat_cold_read_bytes_total") / served < 1.3
+            assert served == len(partitions) * count * len(piece)
+            assert 0.9 < Metrics(leat)("leat_cold_read_bytes_total") / served < 1.3
+
+            much = {"partition_max_bytes": 10 * len(piece), "min_bytes": 10 * len(piece)}
+            for at in partitions:
+                assert (
+                    len(split(client.fetch(topic, 0, at, max_wait_ms=1000, **much).records)) == 10
+                )
 
 
 def test_producers_that_outrun_the_disk_are_slowed_not_refused(connect):

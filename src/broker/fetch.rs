@@ -10,7 +10,7 @@ use futures::future::{Either, join_all, poll_immediate, select};
 
 use super::{Access, Broker, Caller, Fetched, Isolation, Target, Vigil, may};
 use crate::error::{ErrorCode, Refusal};
-use crate::partition::Bell;
+use crate::partition::{Bell, Portion};
 use crate::record::{self, Offset};
 use crate::replication::WARM_COUNT;
 
@@ -151,7 +151,12 @@ impl Broker {
                 self.warm(next.map(|(_, read)| read.target.group));
             }
             let max_bytes = read.max_bytes.min(room);
-            let mut reading = pin!(self.read_partition(read, max_bytes, total_bytes == 0));
+            let portion = Portion {
+                min_bytes: limits.min_bytes.saturating_sub(total_bytes),
+                max_bytes,
+                at_least_one: total_bytes == 0,
+            };
+            let mut reading = pin!(self.read_partition(read, portion));
             let result = match poll_immediate(&mut reading).await {
                 Some(result) => result,
                 None => {
@@ -199,16 +204,11 @@ impl Broker {
         results
     }
 
-    async fn read_partition(
-        &self,
-        read: &Read,
-        max_bytes: usize,
-        is_first: bool,
-    ) -> Result<Fetched, Refusal> {
+    async fn read_partition(&self, read: &Read, portion: Portion) -> Result<Fetched, Refusal> {
         let (partition, offset) = (self.leader(read.target)?, read.offset);
         match read.isolation {
-            Isolation::ReadUncommitted => partition.read(offset, max_bytes, is_first).await,
-            Isolation::ReadCommitted => partition.read_committed(offset, max_bytes, is_first).await,
+            Isolation::ReadUncommitted => partition.read(offset, portion).await,
+            Isolation::ReadCommitted => partition.read_committed(offset, portion).await,
         }
     }
 
@@ -220,7 +220,7 @@ impl Broker {
             };
             room = left;
             if let Ok(partition) = self.leader(read.target) {
-                partition.prepare_read(read.offset, read.max_bytes);
+                partition.prepare_read(read.offset, read.isolation, read.max_bytes);
             }
         }
     }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::aborts::Aborts;
 use super::state::State;
 use super::transactions::Transactions;
-use super::{Fetched, Partition};
+use super::{Fetched, Partition, Portion};
 use crate::error::Refusal;
 use crate::record::{self, Aborted, Isolation, Offset};
 use crate::replication::Replica;
@@ -90,8 +90,7 @@ impl Partition {
     pub async fn read_committed(
         &self,
         offset: Offset,
-        max_bytes: usize,
-        at_least_one: bool,
+        portion: Portion,
     ) -> Result<Fetched, Refusal> {
         let knowledge = || {
             let gap = self.replica.review_aborts();
@@ -108,9 +107,7 @@ impl Partition {
             } else {
                 self.last_stable()
             };
-            let mut fetched = self
-                .read_range(offset..end, max_bytes, at_least_one)
-                .await?;
+            let mut fetched = self.read_range(offset..end, portion).await?;
             if fetched.batches.is_empty() {
                 return Ok(fetched);
             }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Partition;
 use super::state::Command;
+use super::{Partition, Portion};
 use crate::error::{ErrorCode, Refusal};
 use crate::record::{self, HEADER_BYTES, Header, Offset};
 use crate::replication::Ticket;
@@ -53,7 +53,7 @@ impl Partition {
         let offsets = self.log_start()..self.high_watermark();
         let mut last_header = None;
         if !offsets.is_empty() {
-            let fetched = self.read(offsets.end + -1, 0, true).await?;
+            let fetched = self.read(offsets.end + -1, Portion::up_to(0)).await?;
             let last = fetched.batches.first().filter(|batch| {
                 Header::parse(batch).is_some_and(|header| header.record_count() > 0)
             });

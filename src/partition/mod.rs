@@ -59,6 +59,27 @@ pub struct Proposal {
     ticket: Ticket,
 }
 
+/// How much a read should take.
+#[derive(Clone, Copy, Debug)]
+pub struct Portion {
+    /// Past this, a read of the disk may stop where that is cheap.
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    /// Lets the first batch exceed `max_bytes`.
+    pub at_least_one: bool,
+}
+
+impl Portion {
+    /// Or one larger batch.
+    pub fn up_to(max_bytes: usize) -> Self {
+        Self {
+            min_bytes: 0,
+            max_bytes,
+            at_least_one: true,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Fetched {
     /// Slices of whole batches, in the buffers where they lie.
@@ -184,20 +205,15 @@ impl Partition {
         proposal.answer
     }
 
-    /// Reads from `offset` on. `at_least_one` lets the first batch exceed `max_bytes`.
-    pub async fn read(
-        &self,
-        offset: Offset,
-        max_bytes: usize,
-        at_least_one: bool,
-    ) -> Result<Fetched, Refusal> {
-        self.read_range(offset..self.high_watermark(), max_bytes, at_least_one)
+    /// Reads from `offset` on.
+    pub async fn read(&self, offset: Offset, portion: Portion) -> Result<Fetched, Refusal> {
+        self.read_range(offset..self.high_watermark(), portion)
             .await
     }
 
     /// Has the disk start on a read from `offset` that is about to follow.
-    pub fn prepare_read(&self, offset: Offset, max_bytes: usize) {
-        if (self.log_start()..self.high_watermark()).contains(&offset) {
+    pub fn prepare_read(&self, offset: Offset, isolation: Isolation, max_bytes: usize) {
+        if (self.log_start()..self.end(isolation)).contains(&offset) {
             self.store
                 .prepare_read(&self.replica.log, offset, max_bytes);
         }
@@ -206,8 +222,7 @@ impl Partition {
     async fn read_range(
         &self,
         Range { start: offset, end }: Range<Offset>,
-        max_bytes: usize,
-        at_least_one: bool,
+        portion: Portion,
     ) -> Result<Fetched, Refusal> {
         let log = &self.replica.log;
         let (high_watermark, last_stable) = (self.high_watermark(), self.last_stable());
@@ -216,7 +231,8 @@ impl Partition {
             false => Err(out_of_range(offset)),
         };
         in_range()?;
-        let mut cursor = Cursor::new(offset..end, max_bytes, at_least_one);
+        let mut cursor = Cursor::new(offset..end, portion.max_bytes, portion.at_least_one);
+        cursor.spare_bytes = portion.max_bytes.saturating_sub(portion.min_bytes);
         if !cursor.is_done() {
             self.store.read_cached(log, &mut cursor);
             match cursor.is_done() {

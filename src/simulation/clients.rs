@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::Ledger;
 use crate::error::{ErrorCode, Refusal};
-use crate::partition::Partition;
+use crate::partition::{Partition, Portion};
 use crate::record::{Offset, Sequence};
 use crate::storage::Store;
 
@@ -104,8 +104,12 @@ pub async fn consume(ledger: &Ledger, partition: &Partition) -> Result<(), Refus
     );
     let reach = world.pick(&[8, i64::MAX]).min(end - start);
     let offset = Offset(end.0 - world.number(..=reach as u64) as i64);
-    let read = partition.read(offset, world.size(..8 << 10), world.one_in(2));
-    match read.await {
+    let (max_bytes, at_least_one) = (world.size(..8 << 10), world.one_in(2));
+    let portion = Portion {
+        at_least_one,
+        ..Portion::up_to(max_bytes)
+    };
+    match partition.read(offset, portion).await {
         Ok(fetched) => ledger.check_read(offset, &fetched),
         Err(refusal) if refusal.code == ErrorCode::OffsetOutOfRange => {
             assert!(offset < partition.log_start(), "{refusal}");

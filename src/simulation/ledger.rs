@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{Kind, Label, SimulatedDisk, World};
 use crate::error::Refusal;
-use crate::partition::{Fetched, Isolation, OffsetQuery, Partition};
+use crate::partition::{Fetched, Isolation, OffsetQuery, Partition, Portion};
 use crate::record::{self, BatchBuilder, Compression, Header, Offset, Sequence};
 use crate::runtime::BLOCK_BYTES;
 use crate::storage::GroupId;
@@ -152,7 +152,7 @@ impl Ledger {
         let mut offset = start;
         while offset < end {
             let max_bytes = self.world.size(..16 << 10);
-            let fetched = partition.read(offset, max_bytes, true).await?;
+            let fetched = partition.read(offset, Portion::up_to(max_bytes)).await?;
             self.check_read(offset, &fetched);
             offset = fetched.next_offset;
         }

@@ -84,6 +84,7 @@ impl LogCache {
     pub fn invalidate(&mut self) {
         self.runs.clear();
         self.pages.clear();
+        self.recent_loads = Default::default();
         self.generation += 1;
     }
 }

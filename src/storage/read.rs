@@ -21,6 +21,8 @@ pub struct Cursor {
     /// A boundary between batches.
     pub until: Offset,
     pub bytes_left: usize,
+    /// It does not settle for less to spare the disk while more than this is left.
+    pub spare_bytes: usize,
     /// Take batches up to the first with records, even beyond `bytes_left`. Given only empty
     /// ones, some clients move on by a single offset.
     pub at_least_one: bool,
@@ -36,6 +38,7 @@ impl Cursor {
             offset: offsets.start,
             until: offsets.end,
             bytes_left: max_bytes,
+            spare_bytes: max_bytes,
             at_least_one,
             batches: Vec::new(),
             full: false,
@@ -143,7 +146,9 @@ impl Store {
             if !cursor.at_least_one && !self.cold_cache.make_room(self.limits.read_bytes) {
                 return Ok(());
             }
-            log.cache.borrow_mut().note_miss(offset);
+            if cursor.purpose == Purpose::Read {
+                log.cache.borrow_mut().note_miss(offset);
+            }
             for run in self
                 .load(log, offset, cursor.bytes_left, cursor.purpose)
                 .await?
@@ -164,7 +169,7 @@ impl Store {
     fn has_enough(&self, log: &Log, cursor: &Cursor) -> bool {
         cursor.purpose == Purpose::Glance
             || (!cursor.batches.is_empty()
-                && cursor.bytes_left < self.limits.read_bytes
+                && cursor.bytes_left <= cursor.spare_bytes.min(self.limits.read_bytes)
                 && !log.cache.borrow().reading_ahead_pays())
     }
 

@@ -10,7 +10,7 @@ use crate::broker::errand::Errand;
 use crate::broker::replicas::AnyReplica;
 use crate::cluster::SCHEMA_GROUP;
 use crate::error::{ErrorCode, Refusal};
-use crate::partition::Partition;
+use crate::partition::{Partition, Portion};
 use crate::record::Offset;
 use crate::schema::{self, Change, Outcome, Piece};
 use crate::storage::{Compaction, Log, Rolling, StorageError};
@@ -72,7 +72,7 @@ impl Errand for AskPiece {
             if self.from >= log.high_watermark() {
                 return Err(replaced());
             }
-            let read = log.read(self.from, PIECE_BYTES, true).await?;
+            let read = log.read(self.from, Portion::up_to(PIECE_BYTES)).await?;
             Ok(Piece {
                 from: self.from,
                 batches: read.batches.concat().into(),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use crate::error::Refusal;
-use crate::partition::Partition;
+use crate::partition::{Partition, Portion};
 use crate::record::{self, BatchBuilder, Compression, Offset, Sequence};
 use crate::simulation::{Label, World};
 
@@ -49,7 +49,7 @@ impl Table {
     pub async fn audit(&self, partition: &Partition) -> Result<(), Refusal> {
         let (mut offset, mut rows, mut scratch) = (Offset(0), Vec::new(), Vec::new());
         while offset < partition.high_watermark() {
-            let fetched = partition.read(offset, 8 << 10, true).await?;
+            let fetched = partition.read(offset, Portion::up_to(8 << 10)).await?;
             for (_, batch) in fetched.batches.iter().flat_map(|it| record::batches(it)) {
                 for record in record::records(batch, &mut scratch).unwrap() {
                     let record = record.unwrap();

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::future::{try_join_all, try_join4};
 
 use crate::error::{ErrorCode, Refusal};
-use crate::partition::Partition;
+use crate::partition::{Partition, Portion};
 use crate::record::{self, BatchBuilder, Compression, Header, Marker, Offset, Sequence};
 use crate::simulation::{Node, Shards, World, for_each_seed};
 use crate::storage::{Compaction, GroupId, Retention};
@@ -196,7 +196,7 @@ impl Scenario {
         let (mut seen, mut scratch) = (BTreeSet::new(), Vec::new());
         while position < end {
             let fetched = partition
-                .read_committed(position, self.world.size(..16 << 10), true)
+                .read_committed(position, Portion::up_to(self.world.size(..16 << 10)))
                 .await;
             if position < partition.log_start() {
                 position = partition.log_start();
@@ -302,7 +302,9 @@ impl Scenario {
         let expected = BTreeSet::from_iter(expected.chain([end + -1]));
         assert_eq!(self.scan(&partition).await?, expected);
         partition.forget_aborts();
-        let fetched = partition.read_committed(start, usize::MAX, true).await?;
+        let fetched = partition
+            .read_committed(start, Portion::up_to(usize::MAX))
+            .await?;
         assert!(fetched.aborted.is_empty(), "aborts outlive their records");
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::join4;
 
 use crate::error::Refusal;
-use crate::partition::{Isolation, OffsetQuery, Partition};
+use crate::partition::{Isolation, OffsetQuery, Partition, Portion};
 use crate::record::{self, BatchBuilder, Compression, Offset, Sequence};
 use crate::simulation::{Kind, Node, Shards, World, for_each_seed};
 use crate::storage::{Compaction, GroupId, Retention};
@@ -123,7 +123,7 @@ impl Scenario {
         let (mut kept, mut scratch) = (Vec::new(), Vec::new());
         while position < end {
             let max_bytes = self.world.size(..16 << 10);
-            let fetched = partition.read(position, max_bytes, true).await;
+            let fetched = partition.read(position, Portion::up_to(max_bytes)).await;
             if position < partition.log_start() {
                 position = partition.log_start();
                 continue;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::lone::Lone;
+use crate::partition::Portion;
 use crate::record::Offset;
 use crate::simulation::for_each_seed;
 
@@ -25,8 +26,11 @@ fn a_fetch_that_fills_the_cache_itself_is_cut_short_instead_of_waiting() {
             // These reads stand for the partitions of one request.
             let (mut held, started) = (Vec::new(), world.clock.now());
             for offset in (0..partition.high_watermark().0).step_by(10) {
-                let fetched = partition.read(Offset(offset), 16 << 10, held.is_empty());
-                let fetched = fetched.await.unwrap();
+                let portion = Portion {
+                    at_least_one: held.is_empty(),
+                    ..Portion::up_to(16 << 10)
+                };
+                let fetched = partition.read(Offset(offset), portion).await.unwrap();
                 served[0]
                     .clients
                     .ledger

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join;
 
-use crate::partition::Partition;
+use crate::partition::{Partition, Portion};
 use crate::record::{BatchBuilder, Compression, Offset, Sequence};
 use crate::simulation::disk::Kind;
 use crate::simulation::{Node, Shards, for_each_seed};
@@ -63,7 +63,11 @@ fn records_that_waited_for_room_reach_the_file_that_has_their_segments_name() {
             let (_shards, partition) = start(&node).await;
             let mut offset = partition.log_start();
             while offset < end {
-                offset = partition.read(offset, 1, true).await.unwrap().next_offset;
+                offset = partition
+                    .read(offset, Portion::up_to(1))
+                    .await
+                    .unwrap()
+                    .next_offset;
             }
             node.cut_power();
         });

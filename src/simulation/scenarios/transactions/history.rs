@@ -10,6 +10,7 @@ use super::GROUP_LOG;
 use super::site::Site;
 use crate::error::ErrorCode;
 use crate::groups::TopicPartition;
+use crate::partition::Portion;
 use crate::record::{self, AbortFilter, Offset};
 use crate::runtime::Condition;
 use crate::storage::GroupId;
@@ -109,7 +110,9 @@ async fn read_records(site: Rc<Site>, log: GroupId) -> Result<View, ErrorCode> {
     let (partition, mut offset) = (site.partition(log), Offset(0));
     let (mut numbers, mut scratch) = (Vec::new(), Vec::new());
     loop {
-        let fetched = partition.read_committed(offset, 2 << 10, true).await;
+        let fetched = partition
+            .read_committed(offset, Portion::up_to(2 << 10))
+            .await;
         let fetched = fetched.map_err(|it| it.code)?;
         let mut filter = AbortFilter::new(fetched.aborted);
         for (header, batch) in fetched.batches.iter().flat_map(|it| record::batches(it)) {
