@@ -22,7 +22,7 @@ const ZERO_COPY_BYTES_MAX: usize = 1 << 20;
 /// The shard does the copying, and its other work waits meanwhile.
 const COPIED_BYTES_MAX: usize = 1 << 20;
 const COPIED_BYTES_MAX_WHILE_COMMITTING: usize = 256 << 10;
-/// More measured no better.
+/// A higher mark saves no more CPU.
 const WAKE_MARK_BYTES_MAX: usize = 128 << 10;
 const SLICES_MAX: usize = libc::UIO_MAXIOV as usize;
 

@@ -21,7 +21,7 @@ pub struct Cursor {
     /// A boundary between batches.
     pub until: Offset,
     pub bytes_left: usize,
-    /// It does not settle for less to spare the disk while more than this is left.
+    /// How much of `bytes_left` may go unused, to spare the disk.
     pub spare_bytes: usize,
     /// Take batches up to the first with records, even beyond `bytes_left`. Given only empty
     /// ones, some clients move on by a single offset.
