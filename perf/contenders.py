@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import time
+import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +37,13 @@ class ReleaseLeat(Leat):
     def journal_files(self) -> list[int]:
         """Their numbers, which rise as the journal's ring turns."""
         return sorted(int(path.stem) for path in self.data_dir.glob("shards/*/0/*.journal"))
+
+    def produce_totals(self) -> tuple[float, float]:
+        """The seconds that produce requests have spent in the broker, and their number."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.http_url}/metrics") as reply:
+            totals = dict(re.findall(rb"^leat_produce_seconds_(\w+) (\S+)", reply.read(), re.M))
+        return float(totals[b"sum"]), float(totals[b"count"])
 
     def await_quiet(self) -> None:
         """It removes a deleted topic's files in the background, which would slow the next run."""

@@ -34,8 +34,8 @@ WARMUP_SECONDS_MIN: dict[str | None, float] = {"wide": 8}
 JIT_SLICE_SECONDS, JIT_SLICE_SECONDS_MIN = 4, 1
 NODES = (1, 2, 3)
 KAFKA_SESSION_MS = 9000
-# Kafka is warm when two slices in a row beat the best one before them by less than this.
-JIT_GAIN = 1.03
+# Kafka is warm when so many slices in a row beat the best one before them by less than this.
+JIT_FLAT_SLICES, JIT_GAIN = 4, 1.03
 
 
 @dataclasses.dataclass
@@ -70,7 +70,8 @@ def until_no_gain(what: str, trial: Callable[[], float], seconds_max: float) -> 
     speeds: list[float] = []
     deadline = time.monotonic() + seconds_max
     while time.monotonic() < deadline:
-        if len(speeds) > 3 and max(speeds[-2:]) < JIT_GAIN * max(speeds[:-2]):
+        earlier, latest = speeds[:-JIT_FLAT_SLICES], speeds[-JIT_FLAT_SLICES:]
+        if len(earlier) > 1 and max(latest) < JIT_GAIN * max(earlier):
             break
         speeds.append(trial())
     print(f"  warming Kafka with {what}: {', '.join(f'{s:.6g}' for s in speeds)}", flush=True)

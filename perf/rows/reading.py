@@ -27,6 +27,7 @@ DRAINING, DRAIN_RATE = "Leat, draining", "backlog drained, MB/s"
 REPLAY = ("--producers", 0)
 DRAINERS, LEFTOVERS = 4, "Leat, draining when idle"
 DRAINS = {DRAINING: os.SCHED_OTHER, LEFTOVERS: os.SCHED_IDLE}
+IN_BROKER = "a request's mean time in the broker, ms"
 LATENESS = "the generator's own lateness, p99, ms"
 # Of a run's length, how much of the two loads may fail to overlap.
 APART_SHARE_MAX = 0.25
@@ -95,16 +96,18 @@ READ = Row(
 )
 
 
-def latencies(run: Run) -> Figures:
-    lateness = run.result["generator"]["lateness_p99_ms"]
-    return {PRODUCE_P99: run.result["produce"]["p99_ms"], LATENESS: lateness}
-
-
 def measure_backlog(rig: Rig) -> Runs:
     rate, memory_mib = ("--rate", steady_rate(rig)), rig.plan.backlog_memory_mib
 
-    def steady() -> Run:
-        return rig.bench(LEAT, "steady", *rate, on=leat, topic=live)
+    def steady() -> tuple[Run, Figures]:
+        seconds_before, count_before = leat.produce_totals()
+        run = rig.bench(LEAT, "steady", *rate, on=leat, topic=live)
+        seconds, count = leat.produce_totals()
+        return run, {
+            PRODUCE_P99: run.result["produce"]["p99_ms"],
+            IN_BROKER: 1000 * (seconds - seconds_before) / (count - count_before),
+            LATENESS: run.result["generator"]["lateness_p99_ms"],
+        }
 
     def drain(policy: int) -> Run:
         os.sched_setscheduler(0, policy, os.sched_param(0))  # This thread and its children.
@@ -113,13 +116,13 @@ def measure_backlog(rig: Rig) -> Runs:
     def draining(policy: int) -> Figures:
         with ThreadPoolExecutor(1) as thread:
             started = thread.submit(drain, policy)
-            produced, drained = steady(), started.result()
+            (produced, latencies), drained = steady(), started.result()
         apart_ms = abs(produced.result["started_unix_ms"] - drained.result["started_unix_ms"])
         if apart_ms > 1000 * rig.plan.seconds * APART_SHARE_MAX:
             raise RuntimeError(f"the drain and the steady load began {apart_ms} ms apart")
         return {
             DRAIN_RATE: drained.flow()["bytes_per_second"] / 1e6,
-            **latencies(produced),
+            **latencies,
             **resident_share(leat),
         }
 
@@ -130,7 +133,7 @@ def measure_backlog(rig: Rig) -> Runs:
             rig.bench(LEAT, "keyed", *fill, on=leat, topic=topic, to_disk=True)
         steady()
         columns = {name: partial(draining, policy) for name, policy in DRAINS.items()}
-        runs = rig.alternate({**columns, UNDISTURBED: lambda: latencies(steady())})
+        runs = rig.alternate({**columns, UNDISTURBED: lambda: steady()[1]})
     return runs | rig.ceilings(DISK_READ)
 
 
