@@ -29,9 +29,7 @@ def assignment(text: str) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/compare", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default: all)")
-    parser.add_argument(
-        "--quick", action="store_true", help="short runs: about 40 minutes in all"
-    )
+    parser.add_argument("--quick", action="store_true", help="short runs: about 40 minutes in all")
     parser.add_argument("--render", action="store_true", help="measure nothing, only write pages")
     parser.add_argument("--out", type=Path, help="put results and tables here, and leave the docs")
     parser.add_argument(
